@@ -1,0 +1,5 @@
+_base_ = ["../_base_/dota.py", "../_base_/schedule_1x.py", "../_base_/runtime.py"]
+
+from rsdet_plugins.engine.config import stock_config
+
+model = stock_config("oriented_rcnn/oriented-rcnn-le90_r50_fpn_1x_dota.py").model

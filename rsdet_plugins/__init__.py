@@ -1,0 +1,11 @@
+"""Ship detection for MMRotate and MMDetection.
+
+Importing this package is all the set-up that the plugin needs. The import itself is light, so
+that tiling and scoring start at once: each part attaches when the library it extends is loaded.
+"""
+
+from rsdet_plugins.import_hooks import attach_to_openmmlab
+
+__version__ = "0.1.0"
+
+attach_to_openmmlab()

@@ -1,0 +1,3 @@
+from rsdet_plugins.cli import main
+
+raise SystemExit(main())

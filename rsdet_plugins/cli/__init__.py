@@ -1,0 +1,37 @@
+"""The `rsdet` command. Each module parses, calls and prints, and imports its work late."""
+
+import argparse
+import logging
+import sys
+from collections.abc import Sequence
+
+from rsdet_plugins import __version__
+from rsdet_plugins.cli import demo, evaluate, split, test, train
+from rsdet_plugins.errors import InputError
+
+
+def parse_command(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser("rsdet", description="Find ships in satellite images.")
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for module in (train, test, evaluate, split, demo):
+        name = module.__name__.rpartition(".")[2]
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        module.add_arguments(command)
+        command.set_defaults(run=module.run)
+    return parser.parse_args(argv)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = parse_command(argv)
+    logger, handler = logging.getLogger("rsdet"), logging.StreamHandler()
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    try:
+        args.run(args)
+    except (InputError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2
+    finally:
+        logger.removeHandler(handler)
+    return 0

@@ -1,0 +1,58 @@
+"""The options that `train` and `test` share."""
+
+import argparse
+import os
+import warnings
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rsdet_plugins.errors import InputError
+from rsdet_plugins.formats.files import prepare_folder
+
+if TYPE_CHECKING:
+    from mmengine.config import Config
+
+
+def add_run_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("config", help="a config file, or the name of a shipped one")
+    parser.add_argument("--data-root", metavar="DIR", help="the dataset, as downloaded or tiled")
+    parser.add_argument("--split", metavar="NAME", help="the split to use, if not the config's")
+    parser.add_argument("--work-dir", metavar="DIR", help="default: work_dirs/<config name>")
+    parser.add_argument(
+        "--precision",
+        choices=["auto", "fp32", "bf16", "fp16"],
+        help="default: auto, the fastest that the hardware runs safely",
+    )
+    parser.add_argument(
+        "--amp", dest="precision", action="store_const", const="auto", help="--precision auto"
+    )
+    parser.add_argument(
+        "--cfg-options",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="KEY=VALUE",
+        help="override config values, as in train_cfg.max_epochs=3",
+    )
+    parser.add_argument("--launcher", choices=["none", "pytorch", "slurm", "mpi"], default="none")
+    parser.add_argument("--local-rank", "--local_rank", default="0", help=argparse.SUPPRESS)
+
+
+def config_from(args: argparse.Namespace) -> "Config":
+    import rsdet_plugins.formats.images  # noqa: F401  (explains a broken OpenCV; mmcv would not)
+
+    # isort: split
+    from mmengine.config import DictAction
+
+    from rsdet_plugins.engine.config import load_config
+
+    for option in args.cfg_options:
+        if "=" not in option:
+            raise InputError(f"--cfg-options takes KEY=VALUE, got {option!r}.")
+    DictAction([], "options")(None, args, args.cfg_options)
+    os.environ.setdefault("LOCAL_RANK", args.local_rank)
+    warnings.filterwarnings("ignore", "The `clip` function does nothing")
+    cfg = load_config(args.config, args.options, args.data_root, args.work_dir, args.precision)
+    cfg.launcher = args.launcher
+    prepare_folder(Path(cfg.work_dir))
+    return cfg

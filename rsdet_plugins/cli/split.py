@@ -1,0 +1,36 @@
+"""Cut scenes in DOTA's format into tiles. Training does this by itself; this is for other tools."""
+
+import argparse
+from pathlib import Path
+
+from rsdet_plugins.errors import InputError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "source", type=Path, help="a folder with images and labelTxt, or a folder of such splits"
+    )
+    parser.add_argument("target", type=Path, help="a new folder, or one that this command made")
+    parser.add_argument("--size", type=int, default=1024, help="a tile's side in pixels (1024)")
+    parser.add_argument("--gap", type=int, default=200, help="overlap of neighbouring tiles (200)")
+    parser.add_argument(
+        "--rates", type=float, nargs="+", default=[1.0], help="magnifications, as in 0.5 1 2 (1)"
+    )
+
+
+def run(args: argparse.Namespace) -> None:
+    from rsdet_plugins.formats.dota import match_label_files
+    from rsdet_plugins.scenes.folders import SplitFolder, list_splits
+    from rsdet_plugins.scenes.grid import Tiling
+    from rsdet_plugins.scenes.splitting import split_scenes
+
+    tiling = Tiling(args.size, args.gap, args.rates)
+    folders = [SplitFolder.at(path) for path in list_splits(args.source) or [args.source]]
+    if all(folder.is_tiled for folder in folders):
+        raise InputError(f"{args.source} is tiled already.")
+    for folder in folders:
+        if folder.is_tiled:
+            print(f"{folder.path} is tiled already; skipped.")
+            continue
+        labels = match_label_files(folder.images, folder.labels)
+        split_scenes(folder, labels, args.target / folder.path.relative_to(args.source), tiling)

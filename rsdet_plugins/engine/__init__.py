@@ -1,0 +1,1 @@
+"""Running a config: options, precision, checkpoints."""

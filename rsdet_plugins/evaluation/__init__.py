@@ -1,0 +1,1 @@
+"""The scorer. Only `metric`, which wraps it for MMEngine, imports torch."""

@@ -1,0 +1,71 @@
+"""Scores results and labels that are on disk."""
+
+import logging
+from dataclasses import replace
+from pathlib import Path
+
+from rsdet_plugins.errors import InputError
+from rsdet_plugins.evaluation.scorer import Scores, score_detections
+from rsdet_plugins.formats import dota
+from rsdet_plugins.formats.dota_results import read_results
+from rsdet_plugins.formats.files import find_child
+from rsdet_plugins.formats.predictions import read_predictions
+from rsdet_plugins.formats.records import Detections, Objects
+from rsdet_plugins.scenes.grid import is_tile_name
+from rsdet_plugins.scenes.merging import merge_detections, merge_labels
+
+logger = logging.getLogger("rsdet")
+
+
+def _read_hrsc_truth(image_set: Path, detections: Detections) -> dict[str, Objects]:
+    from rsdet_plugins.formats import hrsc  # brings in OpenCV
+
+    levels = (level for level in (1, 2) if set(detections.classes) <= set(hrsc.class_names(level)))
+    level = next(levels, 3)
+    samples = hrsc.find_samples(image_set.resolve().parent.parent, image_set)
+    return {name: hrsc.read_annotation(xml, level).objects for name, (_, xml) in samples.items()}
+
+
+def _read_dota_truth(labels: Path, detections: Detections) -> dict[str, Objects]:
+    folder = find_child(labels, "scene_labels") or dota.find_label_folder(labels) or labels
+    # A name that is neither detected nor DOTA's is more likely a slip than a class.
+    known = dict.fromkeys([*dota.CLASSES_BY_VERSION["2.0"], *map(str.lower, detections.classes)])
+    truth = {
+        name: dota.read_labels(path, list(known)) for name, path in dota.label_files(folder).items()
+    }
+    if not truth:
+        raise InputError(f"{folder}: no label files (*.txt) there.")
+    if any(map(is_tile_name, truth)):
+        logger.warning(f"{folder} has tiles' labels, so scenes' labels are rebuilt from them.")
+        return merge_labels(truth)
+    return truth
+
+
+def score_files(results: Path, labels: Path, labelled_only: bool = False) -> Scores:
+    """Every labelled scene is scored, also one that the results do not name."""
+    for path in (results, labels):
+        if not path.exists():
+            raise InputError(f"{path}: no such file or folder.")
+    if results.suffix.lower() == ".npz":
+        detections = merge_detections(*read_predictions(results))
+    else:
+        detections = merge_detections(read_results(results))
+    truth = (_read_dota_truth if labels.is_dir() else _read_hrsc_truth)(labels, detections)
+
+    spelling = {name.lower(): name for name in truth}
+    scenes = tuple(
+        name if name in truth else spelling.get(name.lower(), name) for name in detections.images
+    )
+    unlabelled = sorted(set(scenes) - set(truth))
+    if unlabelled and (not labelled_only or len(unlabelled) == len(scenes)):
+        remedy = " Pass --labelled-only to score the rest." if len(unlabelled) < len(scenes) else ""
+        raise InputError(
+            f"{len(unlabelled)} scenes of {results} ({unlabelled[0]}, ...) have no labels in "
+            f"{labels}.{remedy}"
+        )
+    if unseen := sorted(set(truth) - set(scenes)):
+        logger.warning(f"{len(unseen)} labelled scenes ({unseen[0]}, ...) are not in the results.")
+    scores = score_detections(replace(detections, images=scenes), truth)
+    if not scores.mean:
+        raise InputError(f"{labels}: no object to find; all are difficult, or there are none.")
+    return scores

@@ -1,0 +1,92 @@
+"""Finding, reading and writing files as users keep them."""
+
+import os
+import re
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from rsdet_plugins.errors import InputError
+
+MAX_TEXT_BYTES = 2**30
+
+
+def is_stray(name: str) -> bool:
+    """Whether this is litter from a file manager or an archiver."""
+    return name.startswith(".") or name == "__MACOSX"
+
+
+def find_child(folder: Path, *candidates: str) -> Path | None:
+    """The first of some relative paths that exists in `folder`, in any letter case."""
+    for candidate in candidates:
+        found: Path | None = folder
+        for part in candidate.split("/"):
+            children = sorted(found.iterdir()) if found and found.is_dir() else []
+            found = next((child for child in children if child.name.lower() == part.lower()), None)
+        if found:
+            return found
+    return None
+
+
+def files_by_stem(folder: Path, suffixes: Iterable[str], nested: bool = False) -> dict[str, Path]:
+    """A folder's files with these suffixes, sorted. Two files with one stem are an error."""
+    if not folder.is_dir():
+        raise InputError(f"{folder}: no such folder.")
+    found: dict[str, Path] = {}
+    for parent, subfolders, names in os.walk(folder, followlinks=True):
+        subfolders[:] = [name for name in subfolders if nested and not is_stray(name)]
+        for path in (Path(parent, name) for name in sorted(names) if not is_stray(name)):
+            if path.suffix.lower() in suffixes and found.setdefault(path.stem, path) != path:
+                raise InputError(f"{found[path.stem]} and {path} have the same name. Keep one.")
+    return dict(sorted(found.items()))
+
+
+def check_text_size(source: object, size: int) -> None:
+    if size > MAX_TEXT_BYTES:
+        raise InputError(f"{source}: larger than the limit of {MAX_TEXT_BYTES >> 30} GiB.")
+
+
+def read_bytes(path: Path) -> bytes:
+    check_text_size(path, path.stat().st_size)
+    return path.read_bytes()
+
+
+def numbered_lines(data: bytes, source: object) -> Iterator[tuple[int, str]]:
+    """The lines that are not blank, stripped, each with the number that an editor shows."""
+    try:
+        text = data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{source}, line {line}: not UTF-8 text. Save it as UTF-8.") from None
+    for number, line_text in enumerate(re.split(r"\r\r\n|\r\n|[\r\n]", text), 1):
+        if stripped := line_text.strip():
+            yield number, stripped
+
+
+def prepare_folder(folder: Path) -> None:
+    """Create an output folder and prove that it takes files, before the work that fills it."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise InputError(f"{folder}: cannot write there ({error.strerror}).") from None
+
+
+def prepare_file(path: Path, overwrite: bool) -> None:
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Name a file.")
+    if path.exists() and not overwrite:
+        raise InputError(f"{path} exists. Name another file, or pass --overwrite.")
+    prepare_folder(path.parent)
+
+
+@contextmanager
+def written_whole(path: Path) -> Iterator[Path]:
+    """Yield a temporary path, which replaces `path` only if the block succeeds."""
+    draft = path.with_name(f".{path.name}.{os.getpid()}.part")
+    try:
+        yield draft
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

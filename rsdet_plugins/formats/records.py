@@ -1,0 +1,58 @@
+"""Labels and detections as arrays."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Objects:
+    """The labelled objects of one image."""
+
+    polygons: np.ndarray  # (N, 8) float64
+    names: np.ndarray  # (N,) class names
+    difficult: np.ndarray  # (N,) DOTA's flag; objects with any but 0 are not scored
+
+    @classmethod
+    def of(
+        cls, polygons: Sequence = (), names: Sequence[str] = (), difficult: Sequence[int] = ()
+    ) -> "Objects":
+        corners = np.array(polygons, np.float64).reshape(-1, 8)
+        return cls(corners, np.array(names, str), np.array(difficult, np.int64))
+
+    @classmethod
+    def join(cls, parts: Sequence["Objects"]) -> "Objects":
+        columns = zip(*(vars(part).values() for part in (cls.of(), *parts)), strict=True)
+        return cls(*map(np.concatenate, columns))
+
+    def __len__(self) -> int:
+        return len(self.polygons)
+
+    def __getitem__(self, rows: np.ndarray) -> "Objects":
+        return Objects(self.polygons[rows], self.names[rows], self.difficult[rows])
+
+
+@dataclass(frozen=True)
+class Detections:
+    """The detections on a set of images. `images` also lists those with none."""
+
+    images: tuple[str, ...]
+    classes: tuple[str, ...]
+    image_ids: np.ndarray  # (N,) indices into `images`
+    labels: np.ndarray  # (N,) indices into `classes`
+    scores: np.ndarray  # (N,)
+    polygons: np.ndarray  # (N, 8) float64
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+    def __getitem__(self, rows: np.ndarray) -> "Detections":
+        columns = ("image_ids", "labels", "scores", "polygons")
+        return replace(self, **{name: getattr(self, name)[rows] for name in columns})
+
+
+def rows_by_group(groups: np.ndarray, count: int) -> list[np.ndarray]:
+    """For each of `count` groups, the rows that belong to it."""
+    order = np.argsort(groups, kind="stable")
+    return np.split(order, np.cumsum(np.bincount(groups, minlength=count)))[:count]

@@ -1,0 +1,54 @@
+"""Conversions and measures of (N, 8) polygons."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+# Signs of a rectangle's corners along its width and its height, in drawing order.
+CORNER_SIGNS = ((-1.0, 1.0, 1.0, -1.0), (-1.0, -1.0, 1.0, 1.0))
+_CORNER_ORDERS = np.array([[0, 1, 2, 3], [0, 2, 1, 3], [0, 1, 3, 2]])
+
+
+def boxes_to_polygons(boxes: ArrayLike) -> np.ndarray:
+    cx, cy, w, h, angle = np.asarray(boxes, np.float64).reshape(-1, 5).T[..., None]
+    along, across = w / 2 * CORNER_SIGNS[0], h / 2 * CORNER_SIGNS[1]
+    cos, sin = np.cos(angle), np.sin(angle)
+    corners = [cx + along * cos - across * sin, cy + along * sin + across * cos]
+    return np.stack(corners, -1).reshape(-1, 8)
+
+
+def bounds_to_polygons(bounds: ArrayLike) -> np.ndarray:
+    """Polygons of upright boxes (x1, y1, x2, y2)."""
+    return np.asarray(bounds, np.float64).reshape(-1, 4).take([0, 1, 2, 1, 2, 3, 0, 3], axis=1)
+
+
+def to_polygons(boxes: np.ndarray) -> np.ndarray:
+    """Polygons of upright boxes, rotated boxes or polygons, told apart by their width."""
+    if not boxes.size:
+        return np.zeros((0, 8))
+    return {4: bounds_to_polygons, 5: boxes_to_polygons, 8: untangle}[boxes.shape[1]](boxes)
+
+
+def polygon_bounds(polygons: np.ndarray) -> np.ndarray:
+    a, b, c, d = (polygons[:, i : i + 2] for i in range(0, 8, 2))
+    low = np.minimum(np.minimum(a, b), np.minimum(c, d))
+    high = np.maximum(np.maximum(a, b), np.maximum(c, d))
+    return np.hstack([low, high])
+
+
+def polygon_areas(polygons: np.ndarray) -> np.ndarray:
+    x1, y1, x2, y2, x3, y3, x4, y4 = polygons.T
+    return np.abs((x3 - x1) * (y4 - y2) - (x4 - x2) * (y3 - y1)) / 2
+
+
+def untangle(polygons: np.ndarray) -> np.ndarray:
+    """Reorder the corners of self-crossing polygons, so that they outline their hull."""
+    corners = polygons.reshape(-1, 4, 2)
+    edges = np.roll(corners, -1, axis=1) - corners
+    following = np.roll(edges, -1, axis=1)
+    turns = edges[..., 0] * following[..., 1] - edges[..., 1] * following[..., 0]
+    crossed = np.flatnonzero(((turns > 0).sum(1) == 2) & ((turns < 0).sum(1) == 2))
+    options = corners[crossed][:, _CORNER_ORDERS].reshape(-1, 3, 8)
+    largest = polygon_areas(options.reshape(-1, 8)).reshape(-1, 3).argmax(1)
+    mended = polygons.copy()
+    mended[crossed] = options[np.arange(len(crossed)), largest]
+    return mended

@@ -1,0 +1,22 @@
+"""Detection ops on tensors, with mmcv's signatures and no compiled mmcv.
+
+`rsdet_plugins.geometry` states the box convention.
+"""
+
+from rsdet_plugins.ops.focal_loss import sigmoid_focal_loss
+from rsdet_plugins.ops.iou import box_iou_quadri, box_iou_rotated, diff_iou_rotated_2d
+from rsdet_plugins.ops.roi_pooling import roi_align, roi_align_rotated
+from rsdet_plugins.ops.suppression import batched_nms, nms, nms_quadri, nms_rotated
+
+__all__ = [
+    "batched_nms",
+    "box_iou_quadri",
+    "box_iou_rotated",
+    "diff_iou_rotated_2d",
+    "nms",
+    "nms_quadri",
+    "nms_rotated",
+    "roi_align",
+    "roi_align_rotated",
+    "sigmoid_focal_loss",
+]

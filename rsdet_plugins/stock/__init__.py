@@ -1,0 +1,1 @@
+"""Mended versions of stock parts. They take the stock names, so every config gets them."""
