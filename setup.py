@@ -1,6 +1,17 @@
-"""Ships the top-level configs folder inside the package; the rest is in pyproject.toml."""
+"""Says which files ship and where they go; the rest is in pyproject.toml."""
 
 from setuptools import find_namespace_packages, find_packages, setup
+from setuptools.command.build_py import build_py
+
+
+class BuildWithStartupFile(build_py):
+    """Puts rsdet.pth at the root of the wheel, which unpacks into site-packages."""
+
+    def run(self) -> None:
+        super().run()
+        install = self.get_finalized_command("install")
+        self.copy_file("rsdet.pth", install.install_lib if self.editable_mode else self.build_lib)
+
 
 config_folders = find_namespace_packages("configs", exclude=["*__pycache__"])
 setup(
@@ -9,4 +20,6 @@ setup(
         *(f"rsdet_plugins.configs.{folder}" for folder in config_folders),
     ],
     package_dir={"rsdet_plugins": "rsdet_plugins", "rsdet_plugins.configs": "configs"},
+    py_modules=["rsdet_missing_ops"],
+    cmdclass={"build_py": BuildWithStartupFile},
 )

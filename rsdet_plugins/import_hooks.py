@@ -6,7 +6,9 @@ from collections.abc import Callable, Sequence
 from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
-from typing import Any, NoReturn
+from typing import Any
+
+import rsdet_missing_ops  # noqa: F401  (loaded already, unless rsdet runs from a bare checkout)
 
 
 def _serve_ops(_: ModuleType) -> None:
@@ -53,38 +55,14 @@ class _NotifyingLoader(SourceFileLoader):
         _AFTER_IMPORT[module.__name__](module)
 
 
-class _MissingExtension(ModuleType):
-    """Stands in for mmcv's compiled module, so that only calling a missing op fails."""
-
-    def __getattr__(self, name: str) -> Callable[..., NoReturn]:
-        if name.startswith("__"):
-            raise AttributeError(name)
-
-        def missing(*args: Any, **kwargs: Any) -> NoReturn:
-            raise NotImplementedError(
-                f"This model needs the op '{name}', which rsdet does not provide. Install a "
-                "compiled mmcv (https://onedl-mmcv.readthedocs.io) and it will be used for it."
-            )
-
-        return missing
-
-
 class _Finder:
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if name == "mmcv._ext":
-            return PathFinder.find_spec(name, path) or ModuleSpec(name, self)  # type: ignore[arg-type]
         if name in _AFTER_IMPORT and (spec := PathFinder.find_spec(name, path)) and spec.origin:
             spec.loader = _NotifyingLoader(name, spec.origin)
             return spec
         return None
-
-    def create_module(self, spec: ModuleSpec) -> ModuleType:
-        return _MissingExtension(spec.name)
-
-    def exec_module(self, module: ModuleType) -> None:
-        pass
 
 
 def attach_to_openmmlab() -> None:

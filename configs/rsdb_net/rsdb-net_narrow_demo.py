@@ -24,12 +24,12 @@ train_dataloader = dict(num_workers=0, dataset=dataset)
 test_dataloader = dict(num_workers=0, dataset=dataset)
 del dataset
 
-train_cfg = dict(max_epochs=5)
+train_cfg = dict(max_epochs=3)
 optim_wrapper = dict(
     optimizer=dict(_delete_=True, type="AdamW", lr=1.5e-3, weight_decay=0.05, fused=True)
 )
 param_scheduler = [
     dict(type="LinearLR", start_factor=0.05, by_epoch=False, end=40),
-    dict(type="CosineAnnealingLR", begin=2, end=5, eta_min_ratio=0.02, convert_to_iter_based=True),
+    dict(type="CosineAnnealingLR", begin=1, end=3, eta_min_ratio=0.02, convert_to_iter_based=True),
 ]
 default_hooks = dict(checkpoint=dict(max_keep_ckpts=1))

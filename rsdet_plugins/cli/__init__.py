@@ -22,10 +22,24 @@ def parse_command(argv: Sequence[str] | None) -> argparse.Namespace:
     return parser.parse_args(argv)
 
 
+class _SayOnce(logging.Filter):
+    """Datasets are opened twice, to check and to load, and would repeat their notices."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.said: set[str] = set()
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        is_new = record.getMessage() not in self.said
+        self.said.add(record.getMessage())
+        return is_new
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     args = parse_command(argv)
     logger, handler = logging.getLogger("rsdet"), logging.StreamHandler()
     logger.setLevel(logging.INFO)
+    handler.addFilter(_SayOnce())
     logger.addHandler(handler)
     try:
         args.run(args)

@@ -51,7 +51,7 @@ def config_from(args: argparse.Namespace) -> "Config":
             raise InputError(f"--cfg-options takes KEY=VALUE, got {option!r}.")
     DictAction([], "options")(None, args, args.cfg_options)
     os.environ.setdefault("LOCAL_RANK", args.local_rank)
-    warnings.filterwarnings("ignore", "The `clip` function does nothing")
+    warnings.filterwarnings("ignore", "The `clip` function does nothing|torch.meshgrid")
     cfg = load_config(args.config, args.options, args.data_root, args.work_dir, args.precision)
     cfg.launcher = args.launcher
     prepare_folder(Path(cfg.work_dir))

@@ -1,0 +1,178 @@
+import json
+import math
+import pickle
+import shutil
+
+import cv2
+import pytest
+import torch
+from support import write_hrsc
+
+from rsdet_plugins.cli import main
+from rsdet_plugins.engine.config import load_config, shipped_configs, stock_config
+from rsdet_plugins.formats.dota_results import check_submission
+
+NARROW = "rsdb-net_narrow_demo"
+ONE_EPOCH = ("--cfg-options", "train_cfg.max_epochs=1", "default_hooks.logger.interval=1")
+
+
+def rsdet(*words):
+    return main(list(map(str, words)))
+
+
+def logged(work, key):
+    files = sorted(work.glob("*/vis_data/scalars.json"))
+    rows = [json.loads(line) for path in files for line in path.read_text().splitlines()]
+    return [row[key] for row in rows if key in row]
+
+
+def scores(work):
+    return json.loads(max(work.glob("*/scores.json")).read_text())
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    work = tmp_path_factory.mktemp("demo")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RSDET_CACHE", str(work))
+        assert rsdet("demo", "--work-dir", work) == 0
+    return work
+
+
+@pytest.fixture
+def run_test(demo, harbours, tmp_path):
+    def run_test(*options, config=NARROW, data=harbours):
+        folders = ("--data-root", data, "--work-dir", tmp_path)
+        return rsdet("test", config, demo / "epoch_3.pth", *folders, *options)
+
+    return run_test
+
+
+def test_demo_learns_and_writes_its_results(demo):
+    assert scores(demo)["classes"]["ship"]["voc07_ap50"] >= 0.7
+    assert len(logged(demo, "dota/mAP")) == 3
+    check_submission(demo / "submission.zip")
+    assert len(list(demo.glob("pictures/*"))) == 12
+    assert cv2.imread(str(demo / "pictures/test000.jpg")).shape == (448, 448, 3)
+    assert torch.load(demo / "epoch_3.pth", weights_only=False)["meta"]["rsdet_format"] == 1
+
+
+def test_evaluate_gives_the_scores_that_test_gave(demo, tmp_path):
+    def evaluate(results):
+        rsdet("evaluate", results, demo / "harbours/test", "--json", tmp_path / "again.json")
+        return json.loads((tmp_path / "again.json").read_text())["mean"]
+
+    assert evaluate(max(demo.glob("*/predictions.npz"))) == scores(demo)["mean"]
+    assert evaluate(demo / "submission.zip") == pytest.approx(scores(demo)["mean"], abs=0.02)
+
+
+def test_unlabelled_scenes_give_a_submission_and_a_stock_dump(run_test, harbours, tmp_path):
+    shutil.copytree(harbours / "test/images", tmp_path / "data/test/images")
+    outputs = ("--submission", tmp_path / "new/out.zip", "--out", tmp_path / "out.pkl")
+    assert run_test(*outputs, "--precision", "fp32", data=tmp_path / "data") == 0
+    check_submission(tmp_path / "new/out.zip")
+    assert len(pickle.loads((tmp_path / "out.pkl").read_bytes())) == 8
+    assert not list(tmp_path.glob("*/scores.json"))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--submission", "old.zip"], "old.zip exists"),
+        (["--submission", "old.zip/new.zip"], "cannot write"),
+        (["--submission", "out"], "must end in .zip"),
+        (["--show-dir", "old.zip"], "cannot write"),
+        (["--split", "tset"], "tset: no such folder"),
+        (["--cfg-options", "seed"], "KEY=VALUE"),
+        (
+            ["--cfg-options", "test_dataloader.dataset.metainfo.classes=ship,plane"],
+            "trained on ship",
+        ),
+        (["--cfg-options", "model.roi_head.fc_out_channels=8"], "of another model"),
+    ],
+)
+def test_mistakes_stop_before_inference(run_test, tmp_path, monkeypatch, capsys, options, message):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "old.zip").write_text("old")
+    assert run_test(*options) == 2
+    assert message in capsys.readouterr().err
+    assert not list(tmp_path.glob("*/predictions.npz"))
+    assert (tmp_path / "old.zip").read_text() == "old"
+
+
+def test_scoring_training_scenes_is_pointed_out(run_test, capsys):
+    assert run_test("--split", "val") == 0
+    assert "in the config's training split" in capsys.readouterr().err
+
+
+def test_validation_on_training_scenes_is_refused(harbours, tmp_path, capsys):
+    folders = ("--data-root", harbours, "--work-dir", tmp_path)
+    assert rsdet("train", NARROW, *folders, "--val-split", "val") == 2
+    assert "(val000, ...) are also training scenes" in capsys.readouterr().err
+
+
+def test_resume_continues_in_fp16(harbours, tmp_path):
+    command = ("train", NARROW, "--data-root", harbours, "--work-dir", tmp_path, "--resume")
+    for epochs in (1, 2):
+        options = ("--precision", "fp16", *ONE_EPOCH, f"train_cfg.max_epochs={epochs}")
+        assert rsdet(*command, "--split", "val", *options) == 0
+    assert logged(tmp_path, "iter") == [1, 2, 3, 4]
+    assert all(map(math.isfinite, logged(tmp_path, "loss")))
+
+
+def test_hrsc_level_sets_the_number_of_classes(tmp_path):
+    write_hrsc(tmp_path / "data", {"trainval": {"1": [13], "2": [27]}, "test": {"3": [7]}})
+    cfg = load_config("rsdb-net_cpu_hrsc", {"model": load_config(NARROW).model})
+    cfg.train_dataloader.dataset.level = cfg.test_dataloader.dataset.level = 2
+    cfg.dump(tmp_path / "levels.py")
+    options = ("--data-root", tmp_path / "data", "--work-dir", tmp_path / "run", *ONE_EPOCH)
+    assert rsdet("train", tmp_path / "levels.py", *options) == 0
+    assert rsdet("test", tmp_path / "levels.py", tmp_path / "run/epoch_1.pth", *options) == 0
+    assert list(scores(tmp_path / "run")["classes"]) == ["warcraft"]
+
+
+def shrink(cfg):
+    for loader in (cfg.train_dataloader, cfg.test_dataloader):
+        loader.update(num_workers=0, persistent_workers=False)
+        for step in loader.dataset.pipeline:
+            if "scale" in step:
+                step.scale = (128, 128)
+    if "rpn" in cfg.model.test_cfg:
+        cfg.model.test_cfg.rpn.max_per_img = cfg.model.train_cfg.rpn_proposal.max_per_img = 30
+    cfg.model.test_cfg.get("rcnn", cfg.model.test_cfg).update(score_thr=0.001, min_bbox_size=-1)
+
+
+def assert_trains_and_tests(cfg, data, work, *train_options):
+    shrink(cfg)
+    cfg.dump(work / "small.py")
+    options = ("--data-root", data, "--work-dir", work / "run", *ONE_EPOCH)
+    assert rsdet("train", work / "small.py", *options, *train_options) == 0
+    losses = logged(work / "run", "loss")
+    assert losses
+    assert all(0 < loss < math.inf for loss in losses)
+    assert rsdet("test", work / "small.py", work / "run/epoch_1.pth", *options) == 0
+    assert scores(work / "run")["classes"]["ship"]["detections"] > 0
+    (work / "run/epoch_1.pth").unlink()  # hundreds of megabytes
+
+
+@pytest.mark.parametrize(
+    "path", sorted(shipped_configs().glob("baselines/*.py")), ids=lambda p: p.stem
+)
+def test_baselines_train_and_test(path, harbours, tmp_path):
+    cfg = load_config(str(path))
+    for loader in (cfg.train_dataloader, cfg.test_dataloader):
+        loader.dataset.tiling.update(size=224, gap=0)
+    assert_trains_and_tests(cfg, harbours, tmp_path)
+
+
+def test_unchanged_stock_config_runs_but_does_not_validate_on_training_data(harbours, tmp_path):
+    rsdet("split", harbours / "train", tmp_path / "data/trainval", "--size", 192, "--gap", 64)
+    cfg = stock_config("roi_trans/roi-trans-le90_r50_fpn_amp-1x_dota.py")
+    cfg.dump(tmp_path / "stock.py")
+    assert (
+        rsdet(
+            "train", tmp_path / "stock.py", "--data-root", tmp_path / "data", "--work-dir", tmp_path
+        )
+        == 2
+    )
+    assert_trains_and_tests(cfg, tmp_path / "data", tmp_path, "--val-split", "none")

@@ -1,0 +1,60 @@
+import pytest
+from mmengine import Config
+from support import run_python
+
+from rsdet_plugins.engine import config
+from rsdet_plugins.errors import InputError
+
+
+@pytest.mark.parametrize(
+    ("name", "epochs", "decays", "tiling"),
+    [
+        ("rsdb-net_1x_dota", 12, [8, 11], dict(size=1024, gap=200, rates=[1])),
+        ("rsdb-net_3x_dota-ms", 36, [24, 33], dict(size=1024, gap=500, rates=[0.5, 1, 2])),
+        ("rsdb-net_3x_hrsc", 36, [24, 33], None),
+    ],
+)
+def test_configs_carry_the_papers_recipes(name, epochs, decays, tiling):
+    cfg = Config.fromfile(config.find_config(name))
+    train, test = cfg.train_dataloader.dataset, cfg.test_dataloader.dataset
+    assert (cfg.train_cfg.max_epochs, cfg.param_scheduler[1].milestones) == (epochs, decays)
+    assert cfg.optim_wrapper.optimizer == dict(
+        type="SGD", lr=0.005, momentum=0.9, weight_decay=1e-4
+    )
+    assert (train.split, test.split, cfg.get("val_dataloader")) == ("trainval", "test", None)
+    assert train.get("tiling") == test.get("tiling") == tiling
+
+
+def test_shipped_configs_are_found_from_anywhere(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    by_path = config.find_config("configs/rsdb_net/rsdb-net_1x_dota.py")
+    assert by_path.is_file()
+    assert by_path == config.find_config("rsdb-net_1x_dota")
+    with pytest.raises(InputError, match=r"no such config.*rsdb-net_3x_hrsc"):
+        config.find_config("1x_dota")
+
+
+def test_data_root_reaches_wrapped_datasets():
+    joined = dict(type="ConcatDataset", datasets=[dict(type="A"), dict(type="B")])
+    cfg = Config(dict(train_dataloader=dict(dataset=dict(type="RepeatDataset", dataset=joined))))
+    config.set_data_root(cfg, "here")
+    assert [d.data_root for d in cfg.train_dataloader.dataset.dataset.datasets] == ["here"] * 2
+
+
+def test_stock_runner_needs_only_the_config(harbours, tmp_path):
+    output = run_python(
+        "import sys\n"
+        "from mmengine import Config\n"
+        "from mmengine.runner import Runner\n"
+        "cfg = Config.fromfile(sys.argv[1])\n"
+        "cfg.work_dir, cfg.train_cfg.max_epochs = sys.argv[3], 1\n"
+        "cfg.train_dataloader.dataset.data_root = sys.argv[2]\n"
+        "cfg.test_dataloader.dataset.data_root = sys.argv[2]\n"
+        "runner = Runner.from_cfg(cfg)\n"
+        "runner.train()\n"
+        "print('scored', list(runner.test()))",
+        config.find_config("rsdb-net_narrow_demo"),
+        harbours,
+        tmp_path,
+    )
+    assert "scored ['dota/mAP'" in output

@@ -1,0 +1,118 @@
+"""Fixtures in the real formats, and references that share no code with the product."""
+
+import subprocess
+import sys
+
+import cv2
+import numpy as np
+import shapely
+from shapely import affinity
+
+from rsdet_plugins.formats.records import Detections, Objects
+
+# The boxes and the label line that many cases start from.
+A, B = (100, 100, 60, 10, 0), (300, 300, 60, 10, 0)
+LINE = "10 10 50 10 50 20 10 20 ship"
+CORNERS = [10, 10, 50, 10, 50, 20, 10, 20]
+
+
+def shape(box):
+    """A shapely polygon of a rotated box or of 8 coordinates."""
+    box = [float(value) for value in box]
+    if len(box) == 8:
+        return shapely.Polygon(np.reshape(box, (4, 2)))
+    cx, cy, w, h, angle = box
+    upright = shapely.box(-w / 2, -h / 2, w / 2, h / 2)
+    return affinity.translate(affinity.rotate(upright, angle, (0, 0), use_radians=True), cx, cy)
+
+
+def corners(box):
+    return np.ravel(shape(box).exterior.coords[:4])
+
+
+def reference_iou(first, second, over_first=False):
+    first, second = shape(first), shape(second)
+    # On a fine grid GEOS is robust; without one it can fail on collinear edges too.
+    x, y = first.exterior.coords[0]
+    moved = [affinity.translate(polygon, -x, -y) for polygon in (first, second)]
+    shared = shapely.intersection(*moved, grid_size=1e-10).area
+    return shared / (first.area if over_first else first.area + second.area - shared)
+
+
+def reference_nms(boxes, scores, threshold, labels=None):
+    labels = np.zeros(len(boxes)) if labels is None else labels
+    kept = []
+    for i in np.argsort(-np.asarray(scores), kind="stable").tolist():
+        rivals = (j for j in kept if labels[j] == labels[i])
+        if all(reference_iou(boxes[i], boxes[j]) <= threshold for j in rivals):
+            kept.append(i)
+    return kept
+
+
+def random_boxes(rng, count, extent=200):
+    return rng.uniform([0, 0, 5, 3, -3.2], [extent, extent, 80, 30, 3.2], (count, 5))
+
+
+def objects(*boxes, name="ship", difficult=None):
+    flags = difficult or [0] * len(boxes)
+    return Objects.of([corners(box) for box in boxes], [name] * len(boxes), flags)
+
+
+def detections(by_image, classes=("ship",)):
+    """From {image: [(box, score), ...]}; a third item is the label."""
+    rows = [(i, *row, 0) for i, found in enumerate(by_image.values()) for row in found]
+    return Detections(
+        tuple(by_image),
+        tuple(classes),
+        np.array([row[0] for row in rows], int),
+        np.array([row[3] for row in rows], int),
+        np.array([row[2] for row in rows], float),
+        np.array([corners(row[1]) for row in rows]).reshape(-1, 8),
+    )
+
+
+def write_scene(split, file_name="P1.png", label=LINE, size=(64, 48), labels="labelTxt"):
+    """Add a scene of noise to a split folder, and return its pixels."""
+    image = split / "images" / file_name
+    image.parent.mkdir(parents=True, exist_ok=True)
+    pixels = np.random.default_rng(0).integers(0, 255, (size[1], size[0], 3), np.uint8)
+    image.write_bytes(cv2.imencode(image.suffix.lower(), pixels)[1])
+    if label is not None:
+        (split / labels).mkdir(parents=True, exist_ok=True)
+        (split / labels / f"{image.stem}.txt").write_bytes(label.encode())
+    return pixels
+
+
+def hrsc_xml(*class_ids, box=(40, 30, 50, 10, 0.5), size=(96, 64)):
+    tags = ("mbox_cx", "mbox_cy", "mbox_w", "mbox_h", "mbox_ang")
+    geometry = "".join(f"<{tag}>{value}</{tag}>" for tag, value in zip(tags, box, strict=True))
+    ships = "".join(
+        f"<HRSC_Object><Class_ID>{100000000 + class_id}</Class_ID><difficult>0</difficult>"
+        f"{geometry}</HRSC_Object>"
+        for class_id in class_ids
+    )
+    return (
+        f"<HRSC_Image><Img_FileFmt>bmp</Img_FileFmt><Img_SizeWidth>{size[0]}</Img_SizeWidth>"
+        f"<Img_SizeHeight>{size[1]}</Img_SizeHeight><HRSC_Objects>{ships}</HRSC_Objects></HRSC_Image>"
+    )
+
+
+def write_hrsc(root, splits, folder="FullDataSet"):
+    """From {split: {image name: class ids}}."""
+    for part in ("ImageSets", f"{folder}/AllImages", f"{folder}/Annotations"):
+        (root / part).mkdir(parents=True, exist_ok=True)
+    for split, samples in splits.items():
+        (root / "ImageSets" / f"{split}.txt").write_text("\n".join(samples))
+        for name, class_ids in samples.items():
+            pixels = np.random.default_rng(0).integers(0, 255, (64, 96, 3), np.uint8)
+            cv2.imwrite(str(root / folder / "AllImages" / f"{name}.jpg"), pixels)
+            (root / folder / "Annotations" / f"{name}.xml").write_text(hrsc_xml(*class_ids))
+
+
+def run_python(code, *args, **options):
+    """Run code in a new interpreter, and return all that it prints."""
+    done = subprocess.run(
+        [sys.executable, "-c", code, *map(str, args)], capture_output=True, text=True, **options
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout + done.stderr
