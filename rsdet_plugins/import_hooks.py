@@ -19,6 +19,11 @@ def _mend_boxes(module: ModuleType) -> None:
     import_module("rsdet_plugins.stock.boxes").mend(module.RotatedBoxes)
 
 
+def _mend_checkpoints(module: ModuleType) -> None:
+    checkpoint_io = import_module("rsdet_plugins.stock.checkpoint_io")
+    checkpoint_io.mend(module.checkpoint, module.runner)
+
+
 def _register_on_first_lookup(module: ModuleType) -> None:
     # Registering right now could import a module that is itself halfway through its import.
     registry_type = import_module("mmengine.registry").Registry
@@ -42,6 +47,7 @@ def _hide_onedl_notices(_: ModuleType) -> None:
 _AFTER_IMPORT: dict[str, Callable[[ModuleType], None]] = {
     "mmengine.logging": _hide_onedl_notices,
     "mmengine.registry": _register_on_first_lookup,
+    "mmengine.runner": _mend_checkpoints,
     "mmdet.registry": _register_on_first_lookup,
     "mmrotate.registry": _register_on_first_lookup,
     "mmcv.ops": _serve_ops,

@@ -5,7 +5,11 @@ import mmrotate.utils
 
 import rsdet_plugins.datasets
 import rsdet_plugins.engine.checkpoints
+import rsdet_plugins.engine.divergence
 import rsdet_plugins.engine.precision
+import rsdet_plugins.engine.progress
+import rsdet_plugins.engine.records
+import rsdet_plugins.engine.train_loop
 import rsdet_plugins.evaluation.metric
 import rsdet_plugins.models
 import rsdet_plugins.stock.assigner

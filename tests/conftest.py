@@ -1,4 +1,5 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -29,6 +30,14 @@ def real_data():
 @pytest.fixture(autouse=True)
 def own_tile_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("RSDET_CACHE", str(tmp_path / "cache"))
+
+
+@pytest.fixture(autouse=True)
+def fresh_loggers():
+    """MMEngine keeps each run's logger, and with it a stream that pytest has closed."""
+    yield
+    if logging := sys.modules.get("mmengine.logging"):
+        logging.MMLogger._instance_dict.clear()
 
 
 @pytest.fixture

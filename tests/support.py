@@ -1,5 +1,6 @@
 """Fixtures in the real formats, and references that share no code with the product."""
 
+import json
 import subprocess
 import sys
 
@@ -8,11 +9,13 @@ import numpy as np
 import shapely
 from shapely import affinity
 
+from rsdet_plugins.cli import main
 from rsdet_plugins.formats.records import Detections, Objects
 
 # The boxes and the label line that many cases start from.
 A, B = (100, 100, 60, 10, 0), (300, 300, 60, 10, 0)
 LINE = "10 10 50 10 50 20 10 20 ship"
+NARROW = "rsdb-net_narrow_demo"
 CORNERS = [10, 10, 50, 10, 50, 20, 10, 20]
 
 
@@ -104,7 +107,7 @@ def write_hrsc(root, splits, folder="FullDataSet"):
     for split, samples in splits.items():
         (root / "ImageSets" / f"{split}.txt").write_text("\n".join(samples))
         for name, class_ids in samples.items():
-            pixels = np.random.default_rng(0).integers(0, 255, (64, 96, 3), np.uint8)
+            pixels = np.random.default_rng(int(name)).integers(0, 255, (64, 96, 3), np.uint8)
             cv2.imwrite(str(root / folder / "AllImages" / f"{name}.jpg"), pixels)
             (root / folder / "Annotations" / f"{name}.xml").write_text(hrsc_xml(*class_ids))
 
@@ -116,3 +119,19 @@ def run_python(code, *args, **options):
     )
     assert done.returncode == 0, done.stderr
     return done.stdout + done.stderr
+
+
+def rsdet(*words):
+    return main(list(map(str, words)))
+
+
+def short_run(data, work, *flags, epochs=2, options=()):
+    """The words of a command that trains for four steps an epoch."""
+    folders = ("--data-root", data, "--work-dir", work)
+    settings = ("--cfg-options", f"train_cfg.max_epochs={epochs}", *options)
+    return list(map(str, ("train", NARROW, *folders, *flags, *settings)))
+
+
+def logged(work, key):
+    rows = map(json.loads, (work / "metrics.jsonl").read_text().splitlines())
+    return [row[key] for row in rows if key in row]

@@ -4,6 +4,10 @@ default_scope = "mmrotate"
 default_hooks = dict(
     precision=dict(type="PrecisionHook", precision="auto"),
     checkpoint_format=dict(type="CheckpointFormatHook"),
+    divergence=dict(type="DivergenceHook"),
+    records=dict(type="RunRecordHook"),
+    progress=dict(type="ProgressHook"),
+    sync_buffers=dict(type="SyncBuffersHook"),  # so that all processes validate the same model
     checkpoint=dict(type="CheckpointHook", interval=1, max_keep_ckpts=3),
     logger=dict(type="LoggerHook", interval=50),
 )

@@ -2,19 +2,21 @@
 
 import argparse
 import logging
+import signal
 import sys
 from collections.abc import Sequence
 
 from rsdet_plugins import __version__
-from rsdet_plugins.cli import demo, evaluate, split, test, train
-from rsdet_plugins.errors import InputError
+from rsdet_plugins.cli import demo, evaluate, publish, split, test, train
+from rsdet_plugins.cli.failures import explain
+from rsdet_plugins.errors import StoppedBySignal
 
 
 def parse_command(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser("rsdet", description="Find ships in satellite images.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (train, test, evaluate, split, demo):
+    for module in (train, test, evaluate, split, publish, demo):
         name = module.__name__.rpartition(".")[2]
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.add_arguments(command)
@@ -43,8 +45,16 @@ def main(argv: Sequence[str] | None = None) -> int:
     logger.addHandler(handler)
     try:
         args.run(args)
-    except (InputError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+    except StoppedBySignal as stop:
+        print("Stopped, with progress saved. Add --resume to go on.", file=sys.stderr)
+        return 128 + stop.number
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        return 128 + signal.SIGINT
+    except Exception as error:
+        if (explanation := explain(error)) is None:
+            raise
+        print(f"error: {explanation}", file=sys.stderr)
         return 2
     finally:
         logger.removeHandler(handler)

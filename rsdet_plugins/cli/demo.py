@@ -3,6 +3,7 @@
 import argparse
 import os
 import shlex
+from itertools import chain, count
 from pathlib import Path
 
 from rsdet_plugins.formats.files import prepare_folder
@@ -12,7 +13,10 @@ _CONFIG = "rsdb-net_narrow_demo"
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--work-dir", type=Path, default="work_dirs/demo", help="default: work_dirs/demo"
+        "--work-dir",
+        type=Path,
+        default="work_dirs/demo",
+        help="default: work_dirs/demo, numbered if it is used",
     )
 
 
@@ -26,9 +30,12 @@ def _run_command(*words: object) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from rsdet_plugins.engine.run_folder import has_checkpoints
     from rsdet_plugins.scenes.synthetic import write_harbours
 
-    work, data = args.work_dir, args.work_dir / "harbours"
+    folders = chain([args.work_dir], (Path(f"{args.work_dir}-{number}") for number in count(2)))
+    work = next(folder for folder in folders if not has_checkpoints(folder))
+    data = work / "harbours"
     prepare_folder(work)
     os.environ.setdefault("RSDET_CACHE", str(work))
     write_harbours(data, {"train": 40, "val": 4, "test": 12}, size=448)
@@ -36,4 +43,4 @@ def run(args: argparse.Namespace) -> None:
     _run_command("train", _CONFIG, *common, "--split", "train", "--val-split", "val")
     checkpoint = work / Path((work / "last_checkpoint").read_text()).name
     outputs = ("--submission", work / "submission.zip", "--show-dir", work / "pictures")
-    _run_command("test", _CONFIG, checkpoint, *common, *outputs, "--overwrite")
+    _run_command("test", _CONFIG, checkpoint, *common, *outputs)

@@ -52,6 +52,9 @@ def config_from(args: argparse.Namespace) -> "Config":
     DictAction([], "options")(None, args, args.cfg_options)
     os.environ.setdefault("LOCAL_RANK", args.local_rank)
     warnings.filterwarnings("ignore", "The `clip` function does nothing|torch.meshgrid")
+    warnings.filterwarnings(
+        "ignore", "This DataLoader will create|Detected call of `scheduler.step"
+    )
     cfg = load_config(args.config, args.options, args.data_root, args.work_dir, args.precision)
     cfg.launcher = args.launcher
     prepare_folder(Path(cfg.work_dir))

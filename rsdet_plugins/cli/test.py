@@ -45,27 +45,25 @@ def run(args: argparse.Namespace) -> None:
         config.set_split(cfg.test_dataloader, args.split)
     test = data_checks.peek_datasets(cfg, "test_dataloader")
     config.set_class_count(cfg.model, len(test[0].metainfo["classes"]))
-    data_checks.warn_of_training_scenes(cfg, test)
-    cfg.load_from, cfg.resume = args.checkpoint, False
-    metrics = cfg.test_evaluator if isinstance(cfg.test_evaluator, list) else [cfg.test_evaluator]
-    ours = [metric for metric in metrics if metric["type"].endswith("DOTAMetric")]
-    if not ours and (args.submission or args.show_dir):
-        raise InputError(
-            "--submission and --show-dir need DOTAMetric as the config's test_evaluator."
+    if not (
+        args.submission or args.show_dir or args.out or "format_only" in str(cfg.test_evaluator)
+    ):
+        data_checks.check_labelled(
+            test, "Pass --submission or --show-dir, or choose another --split."
         )
+    cfg.load_from, cfg.resume = args.checkpoint, False
 
     runner = build_runner(cfg)
-    # Each run has a folder of its own, so no earlier predictions are overwritten.
-    outputs = dict(
-        out_dir=runner.log_dir,
+    has_metric = runner.keep_results(
+        "test",
+        out_dir=runner.log_dir,  # this command's own, so no earlier predictions are overwritten
         submission=args.submission,
         overwrite=args.overwrite,
         show_dir=args.show_dir,
         show_score_thr=args.show_score_thr,
     )
-    for metric in ours[:1]:
-        metric.update({key: value for key, value in outputs.items() if value is not None})
-    runner._test_evaluator = metrics
+    if not has_metric and (args.submission or args.show_dir):
+        raise InputError("--submission and --show-dir need DOTAMetric as the test_evaluator.")
     if args.out:
         runner.test_evaluator.metrics.append(DumpDetResults(out_file_path=args.out))
     runner.test()

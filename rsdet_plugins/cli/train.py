@@ -1,8 +1,16 @@
 """Train a detector from a config."""
 
 import argparse
+import os
+from contextlib import nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from rsdet_plugins.cli.run_options import add_run_options, config_from
+from rsdet_plugins.errors import InputError
+
+if TYPE_CHECKING:
+    from mmengine.config import Config
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -13,20 +21,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="?",
         const="auto",
         metavar="CHECKPOINT",
-        help="continue from this checkpoint, or from the work folder's latest",
+        help="continue from the work folder's newest checkpoint, or from this one",
     )
     parser.add_argument(
         "--auto-scale-lr", action="store_true", help="scale the learning rate with the batch size"
     )
+    parser.add_argument("--tensorboard", action="store_true", help="also log for TensorBoard")
+    parser.add_argument(
+        "--allow-overlap", action="store_true", help="train even on validation or test images"
+    )
 
 
-def run(args: argparse.Namespace) -> None:
-    cfg = config_from(args)
-
-    from mmengine.runner import find_latest_checkpoint
-
-    from rsdet_plugins.engine import config, data_checks
-    from rsdet_plugins.engine.runner import build_runner
+def _apply_options(cfg: "Config", args: argparse.Namespace) -> None:
+    from rsdet_plugins.engine import config
 
     if args.split:
         config.set_split(cfg.train_dataloader, args.split)
@@ -34,14 +41,34 @@ def run(args: argparse.Namespace) -> None:
         config.set_validation(cfg, args.val_split)
     if args.auto_scale_lr:
         cfg.merge_from_dict({"auto_scale_lr.enable": True})
+    if args.tensorboard:
+        config.add_tensorboard(cfg)
     if args.resume:
-        checkpoint = find_latest_checkpoint(cfg.work_dir) if args.resume == "auto" else args.resume
-        # With nothing to resume, `load_from` still gives starting weights and no more.
-        cfg.resume, cfg.load_from = bool(checkpoint), checkpoint or cfg.get("load_from")
+        if args.resume != "auto" and not Path(args.resume).is_file():
+            raise InputError(f"{args.resume}: no such checkpoint.")
+        cfg.resume = args.resume == "auto" or args.resume
 
+
+def run(args: argparse.Namespace) -> None:
+    cfg = config_from(args)
+    _apply_options(cfg, args)
+
+    from rsdet_plugins.engine import config, data_checks, run_folder
+    from rsdet_plugins.engine.runner import build_runner
+
+    folder = Path(cfg.work_dir)
+    if not cfg.get("resume"):
+        run_folder.check_unused(folder)
     train = data_checks.peek_datasets(cfg, "train_dataloader")
-    data_checks.check_validation_is_held_out(
-        train, data_checks.peek_datasets(cfg, "val_dataloader")
-    )
+    if not args.allow_overlap:
+        data_checks.check_held_out(cfg, train)
+    val = data_checks.peek_datasets(cfg, "val_dataloader")
+    data_checks.check_labelled(val, "Choose another --val-split, or none.")
     config.set_class_count(cfg.model, len(train[0].metainfo["classes"]))
-    build_runner(cfg).train()
+
+    is_first_process = os.environ.get("RANK", os.environ.get("SLURM_PROCID", "0")) == "0"
+    with run_folder.claimed(folder) if is_first_process else nullcontext():
+        runner = build_runner(cfg)
+        runner.keep_results("val", out_dir=folder / "val")
+        runner.train()
+    runner.logger.info(f"Finished. The checkpoints, metrics, curves and samples are in {folder}")

@@ -26,8 +26,12 @@ class OrientedDataset(BaseDataset, ABC):
         super().__init__(**kwargs)
 
     @abstractmethod
-    def source_images(self) -> dict[str, Path]:
+    def source_images(self) -> list[Path]:
         """The images as the user has them, before any tiling. Works under `lazy_init`."""
+
+    def has_labels(self) -> bool:
+        """Whether there is anything to score by. Works under `lazy_init`."""
+        return True
 
     def _sample(self, name: str, image: Path, objects: Objects) -> dict[str, Any]:
         label_of = {name: label for label, name in enumerate(self._metainfo["classes"])}

@@ -17,6 +17,7 @@ from rsdet_plugins.scenes import splitting
 from rsdet_plugins.scenes.folders import SplitFolder, find_split
 from rsdet_plugins.scenes.grid import Tiling, locate_tile
 from rsdet_plugins.scenes.merging import merge_labels
+from rsdet_plugins.scenes.verifying import verify_images
 
 logger = logging.getLogger("rsdet")
 
@@ -55,8 +56,15 @@ class DOTADataset(OrientedDataset):
             SplitFolder.of(images.parent, images, Path(self.ann_file) if self.ann_file else None)
         ]
 
-    def source_images(self) -> dict[str, Path]:
-        return {name: path for folder in self.folders for name, path in folder.images.items()}
+    def source_images(self) -> list[Path]:
+        return [path for folder in self.folders for path in folder.images.values()]
+
+    def has_labels(self) -> bool:
+        # MMRotate's tiler writes empty label files for an unlabelled split.
+        folders = [folder.labels for folder in self.folders if folder.labels]
+        return bool(self.scene_labels) or any(
+            path.stat().st_size for folder in folders for path in dota.label_files(folder).values()
+        )
 
     def _read(self, names: Iterable[str], files: Mapping[str, Path]) -> dict[str, Objects]:
         classes = self._metainfo["classes"]
@@ -98,6 +106,8 @@ class DOTADataset(OrientedDataset):
                 by_image = self._read(
                     folder.images, dota.match_label_files(folder.images, folder.labels)
                 )
+            else:
+                verify_images(list(folder.images.values()))
             samples += [
                 self._sample(name, path, by_image[name]) for name, path in folder.images.items()
             ]

@@ -11,6 +11,7 @@ from mmrotate.registry import DATASETS
 from rsdet_plugins.datasets.base import OrientedDataset
 from rsdet_plugins.errors import InputError
 from rsdet_plugins.formats import hrsc
+from rsdet_plugins.scenes.verifying import verify_images
 
 logger = logging.getLogger("rsdet")
 
@@ -43,8 +44,8 @@ class HRSCDataset(OrientedDataset):
             Path(self.data_root).expanduser(), self.split or Path(self.ann_file)
         )
 
-    def source_images(self) -> dict[str, Path]:
-        return {name: image for name, (image, _) in self.files.items()}
+    def source_images(self) -> list[Path]:
+        return [image for image, _ in self.files.values()]
 
     def load_data_list(self) -> list[dict[str, Any]]:
         samples, truth = [], {}
@@ -54,9 +55,10 @@ class HRSCDataset(OrientedDataset):
             samples.append(
                 {**self._sample(name, image, truth[name]), "width": width, "height": height}
             )
+        verify_images(self.source_images())
         if self.level > 1 and all((objects.names == "ship").all() for objects in truth.values()):
             logger.warning(f"{self.data_root}: these labels have no class finer than 'ship'.")
         if self.test_mode:
-            scenes = {name: str(image) for name, image in self.source_images().items()}
+            scenes = {name: str(image) for name, (image, _) in self.files.items()}
             self._metainfo.update(scenes=scenes, truth=truth)
         return samples

@@ -8,9 +8,19 @@ from typing import Any
 from mmengine.config import Config, ConfigDict
 
 import rsdet_plugins
+from rsdet_plugins.engine.option_checks import check_options
 from rsdet_plugins.errors import InputError
 
 LOADERS = ("train_dataloader", "val_dataloader", "test_dataloader")
+# As configs/_base_/runtime.py has them, for configs that do not build on it.
+_HOOKS = {
+    "precision": "PrecisionHook",
+    "checkpoint_format": "CheckpointFormatHook",
+    "divergence": "DivergenceHook",
+    "records": "RunRecordHook",
+    "progress": "ProgressHook",
+    "sync_buffers": "SyncBuffersHook",
+}
 
 
 def shipped_configs() -> Path:
@@ -83,6 +93,13 @@ def set_validation(cfg: Config, split: str) -> None:
     set_split(cfg.val_dataloader, split)
 
 
+def add_tensorboard(cfg: Config) -> None:
+    visualizer = cfg.setdefault("visualizer", ConfigDict(type="Visualizer", name="visualizer"))
+    backends = visualizer.get("vis_backends") or [dict(type="LocalVisBackend")]
+    if all(backend["type"] != "TensorboardVisBackend" for backend in backends):
+        visualizer["vis_backends"] = [*backends, dict(type="TensorboardVisBackend")]
+
+
 def set_class_count(model: dict, count: int) -> None:
     for name, part in model.items():
         for node in _dicts(part):
@@ -99,15 +116,24 @@ def load_config(
 ) -> Config:
     """Load a config, ours or stock, ready to run with our precision and checkpoint hooks."""
     path = find_config(name)
-    cfg = Config.fromfile(path)
-    cfg.merge_from_dict(options or {})
+    try:
+        cfg = Config.fromfile(path)
+    except Exception as error:  # a config is a program, and can fail in any way
+        line = f", line {error.lineno}" if isinstance(error, SyntaxError) else ""
+        cause = error.msg if isinstance(error, SyntaxError) else f"{type(error).__name__}: {error}"
+        raise InputError(f"{path}{line}: the config does not load ({cause}).") from None
+    if "model" not in cfg:
+        raise InputError(f"{path} has no model, so it is not a config to train or test.")
+    if options:
+        check_options(cfg.to_dict(), options)
+        cfg.merge_from_dict(options)
     if data_root is not None:
         set_data_root(cfg, data_root)
     cfg.work_dir = work_dir or cfg.get("work_dir") or str(Path("work_dirs", path.stem))
 
     hooks = cfg.setdefault("default_hooks", ConfigDict())
-    hooks.setdefault("checkpoint_format", dict(type="CheckpointFormatHook"))
-    hooks.setdefault("precision", dict(type="PrecisionHook"))
+    for key, hook in _HOOKS.items():
+        hooks.setdefault(key, dict(type=hook))
     if precision is not None:
         hooks["precision"] = dict(type="PrecisionHook", precision=precision)
     wrapper = cfg.get("optim_wrapper")

@@ -1,7 +1,8 @@
 """Checks of a config's data that take seconds and need no model."""
 
-import logging
-from collections.abc import Mapping, Sequence
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from mmengine.config import Config
@@ -10,9 +11,7 @@ from mmengine.registry import DATASETS
 from rsdet_plugins.datasets.base import OrientedDataset
 from rsdet_plugins.engine.config import dataset_configs
 from rsdet_plugins.errors import InputError
-from rsdet_plugins.scenes.grid import locate_tile
-
-logger = logging.getLogger("rsdet")
+from rsdet_plugins.scenes.grid import is_tile_name, locate_tile
 
 
 def peek_datasets(cfg: Config, loader: str) -> list[Any]:
@@ -21,38 +20,54 @@ def peek_datasets(cfg: Config, loader: str) -> list[Any]:
     return [DATASETS.build({**dataset, **lazy}) for dataset in dataset_configs(cfg.get(loader))]
 
 
-def _scene_identities(datasets: Sequence[Any]) -> Mapping[tuple[str, int], str]:
-    """What tells scenes apart: a tile's scene name, or a whole image's name and file size."""
-    identities = {}
-    for dataset in datasets:
-        if isinstance(dataset, OrientedDataset):
-            for name, path in dataset.source_images().items():
-                scene = locate_tile(name).scene
-                identities[scene, path.stat().st_size if scene == name else 0] = scene
-    return identities
+def _images(datasets: Sequence[Any]) -> list[Path]:
+    ours = [dataset for dataset in datasets if isinstance(dataset, OrientedDataset)]
+    return [path for dataset in ours for path in dataset.source_images()]
 
 
-def shared_scenes(first: Sequence[Any], second: Sequence[Any]) -> list[str]:
-    ours, theirs = _scene_identities(first), _scene_identities(second)
-    return sorted(ours[key] for key in ours.keys() & theirs.keys())
+def scene_names(dataset: Any) -> set[str]:
+    return {locate_tile(path.stem).scene for path in _images([dataset])}
 
 
-def check_validation_is_held_out(train: Sequence[Any], val: Sequence[Any]) -> None:
-    if shared := shared_scenes(train, val):
+def _digest(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha1").digest()
+
+
+def _shared_scenes(train: Sequence[Path], held_out: Sequence[Path]) -> list[str]:
+    """Whole images are compared by content, whatever their names; tiles by their scene's name."""
+    if any(is_tile_name(path.stem) for path in (*train, *held_out)):
+        ours, theirs = ({locate_tile(p.stem).scene for p in paths} for paths in (train, held_out))
+        return sorted(ours & theirs)
+    size = {path: path.stat().st_size for path in (*train, *held_out)}
+    shared_sizes = {size[path] for path in train} & {size[path] for path in held_out}
+    seen = {_digest(path) for path in train if size[path] in shared_sizes}
+    return [path.stem for path in held_out if size[path] in shared_sizes and _digest(path) in seen]
+
+
+def check_held_out(cfg: Config, train: Sequence[Any]) -> None:
+    """Refuse to train on images that the config validates or tests on."""
+    train_images = _images(train)
+    if shared := _shared_scenes(train_images, _images(peek_datasets(cfg, "val_dataloader"))):
         raise InputError(
             f"{len(shared)} validation scenes ({shared[0]}, ...) are also training scenes. Use "
-            "--split train --val-split val, or --val-split none."
+            "--split train --val-split val, or --val-split none, or else --allow-overlap."
         )
-
-
-def warn_of_training_scenes(cfg: Config, test: Sequence[Any]) -> None:
-    _scene_identities(test)  # a wrong test path is an error
     try:
-        shared = shared_scenes(peek_datasets(cfg, "train_dataloader"), test)
-    except InputError:  # testing needs no training data
+        test_images = _images(peek_datasets(cfg, "test_dataloader"))
+    except InputError:  # training needs no test set
         return
-    if shared:
-        logger.warning(
-            f"{len(shared)} of these scenes are in the config's training split. If the checkpoint "
-            "was trained on them, its score here says little."
+    # One folder standing for every split is no test set either.
+    if test_images != train_images and (shared := _shared_scenes(train_images, test_images)):
+        raise InputError(
+            f"{len(shared)} test scenes ({shared[0]}, ...) are also training scenes. Remove them "
+            "from one of the two, or pass --allow-overlap."
         )
+
+
+def check_labelled(datasets: Sequence[Any], remedy: str) -> None:
+    for dataset in datasets:
+        if isinstance(dataset, OrientedDataset) and not dataset.has_labels():
+            raise InputError(
+                f"{dataset.source_images()[0].parent}: no labels to score by. {remedy}"
+            )

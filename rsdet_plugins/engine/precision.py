@@ -11,13 +11,14 @@ import torch
 from mmdet.models.dense_heads.base_dense_head import BaseDenseHead
 from mmdet.models.roi_heads import BBoxHead
 from mmengine.hooks import Hook
-from mmengine.model import is_model_wrapper
 from mmengine.optim import OptimWrapper
-from mmengine.registry import HOOKS, OPTIM_WRAPPERS
+from mmengine.registry import HOOKS
 from mmengine.runner import Runner
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
+from rsdet_plugins.engine.optim_wrapper import ScaledOptimWrapper
+from rsdet_plugins.engine.wrapping import bare_model
 from rsdet_plugins.errors import InputError
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -83,33 +84,6 @@ def set_precision(detector: nn.Module, precision: str = "auto") -> str:
     return precision
 
 
-@OPTIM_WRAPPERS.register_module()
-class ScaledOptimWrapper(OptimWrapper):
-    """Scales the loss when PrecisionHook picks fp16, whose small gradients would underflow."""
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        self.loss_scaler = torch.amp.GradScaler(enabled=False)
-
-    def backward(self, loss: Tensor, **kwargs: Any) -> None:
-        super().backward(self.loss_scaler.scale(loss), **kwargs)
-
-    def step(self, **kwargs: Any) -> None:
-        if self.clip_grad_kwargs:
-            self.loss_scaler.unscale_(self.optimizer)
-            self._clip_grad()
-        self.loss_scaler.step(self.optimizer, **kwargs)
-        self.loss_scaler.update()
-
-    def state_dict(self) -> dict:
-        return {**super().state_dict(), "loss_scaler": self.loss_scaler.state_dict()}
-
-    def load_state_dict(self, state_dict: dict) -> None:
-        if scaler_state := state_dict.pop("loss_scaler", None):
-            self.loss_scaler.load_state_dict(scaler_state)
-        super().load_state_dict(state_dict)
-
-
 @HOOKS.register_module()
 class PrecisionHook(Hook):
     """Applies `set_precision` to a runner's model."""
@@ -120,10 +94,11 @@ class PrecisionHook(Hook):
         self.precision = precision
 
     def before_run(self, runner: Runner) -> None:
-        detector = runner.model.module if is_model_wrapper(runner.model) else runner.model
+        detector = bare_model(runner)
         chosen = set_precision(detector, self.precision)
         device = next(detector.parameters()).device
         runner.logger.info(f"Running on {device} in {chosen}, channels-last")
+        runner.message_hub.update_info("precision", chosen, resumed=False)
         wrapper = runner.optim_wrapper  # still a config unless the run trains
         if chosen == "fp16" and isinstance(wrapper, OptimWrapper):
             if not isinstance(wrapper, ScaledOptimWrapper):

@@ -1,39 +1,161 @@
-"""MMEngine's Runner, with its start-up dumps kept for the log file."""
+"""MMEngine's Runner with safe resuming, CPU processes, and less noise."""
 
+import datetime
 import logging
+import os
+from pathlib import Path
 from typing import Any
 
+import torch
+from mmengine import runner
 from mmengine.config import Config
+from mmengine.dist import barrier, broadcast_object_list, is_distributed, master_only
 from mmengine.logging import MMLogger
-from mmengine.registry import RUNNERS
-from mmengine.runner import Runner
+from mmengine.model import MMDistributedDataParallel, revert_sync_batchnorm
+from torch import nn
 
-_FILE_ONLY = (
-    "is skipped since its requires_grad=False",
-    'Failed to search registry with scope "mmrotate" in the "optim_wrapper"',
+from rsdet_plugins.engine import run_folder
+from rsdet_plugins.engine.progress import ProgressHook, console_handlers
+from rsdet_plugins.errors import InputError
+from rsdet_plugins.formats.files import new_subfolder, written_whole
+from rsdet_plugins.stock.checkpoint_io import DamagedCheckpointError
+
+_FOR_THE_LOG_FILE = (
     "Config:\n",
     "\n" + "-" * 60,  # the environment
     "Hooks will be executed",
     "Distributed training is not used",
+    "Exp name:",
     "paramwise_options",
+    "is skipped since its requires_grad=False",
+    "is duplicate. It is skipped",
+    'Failed to search registry with scope "mmrotate" in the "optim_wrapper"',
     '"FileClient" will be deprecated',
     '"HardDiskBackend" is the alias',
+    # A byte comparison that equal classes can fail; CheckpointFormatHook compares them properly.
+    "The dataset metainfo from the resumed checkpoint is different",
 )
 
 
 def _is_news(record: logging.LogRecord) -> bool:
     start = record.getMessage()[:200]
-    return not any(part in start for part in _FILE_ONLY)
+    return not any(part in start for part in _FOR_THE_LOG_FILE)
 
 
-class QuietRunner(Runner):
+class Runner(runner.Runner):
     def build_logger(self, *args: Any, **kwargs: Any) -> MMLogger:
         logger = super().build_logger(*args, **kwargs)
-        for handler in logger.handlers:
-            if not isinstance(handler, logging.FileHandler):
-                handler.addFilter(_is_news)
+        for handler in console_handlers(logger):
+            handler.addFilter(_is_news)
         return logger
+
+    def setup_env(self, env_cfg: dict) -> None:
+        if self.launcher == "pytorch" and not torch.cuda.is_available() and not is_distributed():
+            torch.distributed.init_process_group("gloo", timeout=datetime.timedelta(hours=2))
+        super().setup_env(env_cfg)
+        # The timestamp names this command's folder, and several may start in the same second.
+        names = [
+            new_subfolder(Path(self.work_dir), self.timestamp).name if self.rank == 0 else None
+        ]
+        broadcast_object_list(names)
+        self._timestamp = names[0]
+
+    def wrap_model(self, model_wrapper_cfg: dict | None, model: nn.Module) -> nn.Module:
+        if not self.distributed or torch.cuda.is_available():
+            return super().wrap_model(model_wrapper_cfg, model)
+        return MMDistributedDataParallel(
+            revert_sync_batchnorm(model),
+            broadcast_buffers=False,
+            find_unused_parameters=self.cfg.get("find_unused_parameters", False),
+        )
+
+    def dump_config(self) -> None:
+        """Left to `train`: a test, or a run that is refused, must not replace the run's config."""
+
+    @master_only
+    def _save_config(self) -> None:
+        cfg = self.cfg.copy()
+        cfg.merge_from_dict(dict(launcher="none", resume=False))  # these belong to one command
+        with written_whole(Path(self.work_dir, "config.py")) as draft:
+            draft.write_text(cfg.pretty_text, encoding="utf-8")
+
+    def _resume_newest(self) -> bool:
+        saved = run_folder.saved_checkpoints(Path(self.work_dir), len(self.train_dataloader))
+        for newer, entry in enumerate(reversed(saved)):
+            try:
+                self.resume(str(entry.path), map_location="cpu")
+            except DamagedCheckpointError as error:
+                self.logger.warning(f"{error} Trying the one before.")
+                continue
+            barrier()  # every process has tried them
+            for damaged in saved[len(saved) - newer :] if self.rank == 0 else ():
+                damaged.path.replace(damaged.path.with_suffix(".damaged"))
+            return True
+        if saved:
+            raise InputError(
+                f"No checkpoint in {self.work_dir} is readable. Use another --work-dir."
+            )
+        return False
+
+    def _check_nothing_newer(self, checkpoint: Path) -> None:
+        saved = run_folder.saved_checkpoints(Path(self.work_dir), len(self.train_dataloader))
+        if saved and not saved[-1].path.samefile(checkpoint):
+            raise InputError(
+                f"Resuming {checkpoint} here could overwrite {saved[-1].path}. Give another "
+                "--work-dir, or --resume alone for the newest checkpoint."
+            )
+
+    def load_or_resume(self) -> None:
+        """`resume=True` takes this run's newest checkpoint; `load_from` only ever gives weights."""
+        if self._has_loaded:
+            return
+        if isinstance(self._resume, str):
+            self._check_nothing_newer(Path(self._resume))
+            self.resume(self._resume, map_location="cpu")
+        elif not (self._resume and self._resume_newest()):
+            if self._resume:
+                self.logger.info(f"Nothing to resume in {self.work_dir}; starting afresh.")
+            self._resume: bool | str = False
+            super().load_or_resume()
+
+    def call_hook(self, fn_name: str, **kwargs: Any) -> None:
+        super().call_hook(fn_name, **kwargs)
+        if fn_name == "before_train":
+            self._save_config()
+
+    def keep_results(self, phase: str, **outputs: Any) -> bool:
+        """Give outputs to the "val" or "test" phase's DOTAMetric, if it has one.
+
+        They stay out of the config, which must not tie a saved run to one command's paths.
+        """
+        evaluator = getattr(self, f"_{phase}_evaluator") or []
+        for metric in evaluator if isinstance(evaluator, list) else [evaluator]:
+            if metric.get("type", "").endswith("DOTAMetric"):
+                metric.update({key: value for key, value in outputs.items() if value is not None})
+                return True
+        return False
+
+    def _stop_progress(self) -> None:
+        for hook in self.hooks:
+            if isinstance(hook, ProgressHook):
+                hook.stop(self)
+
+    def train(self) -> nn.Module:
+        try:
+            return super().train()
+        finally:
+            self._stop_progress()
+
+    def test(self) -> dict:
+        try:
+            return super().test()
+        finally:
+            self._stop_progress()
 
 
 def build_runner(cfg: Config) -> Runner:
-    return RUNNERS.build(cfg) if "runner_type" in cfg else QuietRunner.from_cfg(cfg)
+    if "runner_type" in cfg:
+        raise InputError("Configs with a runner_type are not supported. Remove that key.")
+    if cfg.get("launcher", "none") == "none" and "LOCAL_WORLD_SIZE" in os.environ:  # torchrun
+        cfg.launcher = "pytorch"
+    return Runner.from_cfg(cfg)

@@ -13,6 +13,7 @@ from mmrotate.registry import METRICS
 
 from rsdet_plugins.errors import InputError
 from rsdet_plugins.evaluation import report
+from rsdet_plugins.evaluation.plots import plot_precision_recall
 from rsdet_plugins.evaluation.scorer import ap_key, score_detections
 from rsdet_plugins.formats import dota_results
 from rsdet_plugins.formats.files import prepare_file, prepare_folder
@@ -61,7 +62,8 @@ class DOTAMetric(BaseMetric):
         predict_box_type: str = "rbox",
         **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)
+        # "gpu" gathers through the process group, on CPUs too, and needs no shared folder.
+        super().__init__(**{"collect_device": "gpu", **kwargs})
         if eval_mode not in _PROTOCOL_OF_MODE:
             raise InputError(f"eval_mode is {eval_mode!r}; use '11points' or 'area'.")
         self.thresholds = np.atleast_1d(iou_thrs).tolist()
@@ -133,7 +135,7 @@ class DOTAMetric(BaseMetric):
         sizes = np.array([r["size"] or locate_tile(r["name"]).presumed_size for r in results])
         if self.out_dir:  # first, so that no later failure costs the inference
             write_predictions(self.out_dir / "predictions.npz", raw, sizes)
-            print_log(f"Raw predictions: {self.out_dir / 'predictions.npz'}", "current")
+            print_log(f"Raw predictions and scores go to {self.out_dir}", "current")
         merged = merge_detections(raw, sizes, self.merge_iou)
         if self.submission:
             self._submit(self.submission, merged)
@@ -168,6 +170,7 @@ class DOTAMetric(BaseMetric):
         print_log("\n" + report.format_table(scores), "current")
         if self.out_dir:
             report.write_json(self.out_dir / "scores.json", scores)
+            plot_precision_recall(self.out_dir / "pr.png", scores)
 
         keys = {f"AP{t * 100:g}": ap_key(self.protocol, t) for t in self.thresholds}
         metrics = {name: scores.mean[key] for name, key in keys.items()}

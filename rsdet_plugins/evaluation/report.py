@@ -1,7 +1,6 @@
 """Scores as a table and as a file."""
 
 import json
-from dataclasses import asdict
 from pathlib import Path
 
 from rsdet_plugins.evaluation.scorer import Scores
@@ -34,5 +33,6 @@ def format_table(scores: Scores) -> str:
 
 
 def write_json(path: Path, scores: Scores) -> None:
+    fields = {name: value for name, value in vars(scores).items() if name != "curves"}
     with written_whole(path) as draft:
-        draft.write_text(json.dumps({"format": FORMAT_VERSION, **asdict(scores)}, indent=2) + "\n")
+        draft.write_text(json.dumps({"format": FORMAT_VERSION, **fields}, indent=2) + "\n")

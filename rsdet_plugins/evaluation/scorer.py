@@ -44,6 +44,7 @@ class Scores:
     mean: dict[str, float]
     unscored: list[str]
     scenes: int
+    curves: dict[str, tuple[np.ndarray, np.ndarray]]  # recall and precision at IoU 0.5
 
 
 @dataclass(frozen=True)
@@ -103,7 +104,7 @@ def score_detections(
     labels = {name.lower(): label for label, name in enumerate(detections.classes)}
     never_detected = sorted(set(object_names.tolist()) - set(labels))
     thresholds = sorted({*STANDARD_THRESHOLDS, *extra_thresholds})
-    by_class, unscored, all_aps = {}, [], []
+    by_class, curves, unscored, all_aps = {}, {}, [], []
     for name in (*detections.classes, *never_detected):
         rows = object_names == name.lower()
         if not counted[rows].any():
@@ -119,7 +120,8 @@ def score_detections(
         total = int(counted[rows].sum())
         matches = _Matches(iou, target, counted[rows][target], in_range(found.polygons), total)
         all_aps.append(matches.average_precisions(thresholds))
+        curves[name] = matches.curve(0.5)
         by_class[name] = {"objects": total, "detections": len(found), **all_aps[-1]}
     keys = all_aps[0] if all_aps else ()
     mean = {key: float(np.mean([aps[key] for aps in all_aps])) for key in keys}
-    return Scores(by_class, mean, unscored, len(truth))
+    return Scores(by_class, mean, unscored, len(truth), curves)

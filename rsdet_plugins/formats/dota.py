@@ -10,7 +10,7 @@ import numpy as np
 
 from rsdet_plugins.errors import InputError
 from rsdet_plugins.formats.files import files_by_stem, find_child, numbered_lines, read_bytes
-from rsdet_plugins.formats.records import Objects
+from rsdet_plugins.formats.records import MAX_COORDINATE, Objects
 from rsdet_plugins.geometry.polygons import untangle
 
 logger = logging.getLogger("rsdet")
@@ -37,7 +37,6 @@ CLASSES_BY_VERSION = {
     "1.5": (*CLASSES, "container-crane"),
     "2.0": (*CLASSES, "container-crane", "airport", "helipad"),
 }
-MAX_COORDINATE = 1e9
 
 _HEADER = re.compile(r"[A-Za-z][A-Za-z _]*:|#")
 _FLAG = re.compile(r"-?\d(\.0*)?")

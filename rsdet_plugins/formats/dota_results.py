@@ -14,10 +14,11 @@ from rsdet_plugins.formats.files import (
     check_text_size,
     files_by_stem,
     numbered_lines,
+    parsing,
     read_bytes,
     written_whole,
 )
-from rsdet_plugins.formats.records import Detections
+from rsdet_plugins.formats.records import MAX_COORDINATE, Detections
 from rsdet_plugins.geometry.polygons import untangle
 
 _FILE_NAME = re.compile(r"task1_(.+)\.txt", re.IGNORECASE)
@@ -34,14 +35,11 @@ def _result_files(source: Path) -> Iterator[tuple[str, str, bytes]]:
     elif match := _FILE_NAME.fullmatch(source.name):
         yield match[1], str(source), read_bytes(source)
     else:
-        try:
-            with zipfile.ZipFile(source) as archive:
-                check_text_size(source, sum(member.file_size for member in archive.infolist()))
-                for name in archive.namelist():
-                    if match := _FILE_NAME.fullmatch(PurePosixPath(name.replace("\\", "/")).name):
-                        yield match[1], f"{source}:{name}", archive.read(name)
-        except zipfile.BadZipFile as error:
-            raise InputError(f"{source}: not a folder or a readable zip ({error}).") from None
+        with parsing(source, "a folder or zip"), zipfile.ZipFile(source) as archive:
+            check_text_size(source, sum(member.file_size for member in archive.infolist()))
+            for name in archive.namelist():
+                if match := _FILE_NAME.fullmatch(PurePosixPath(name.replace("\\", "/")).name):
+                    yield match[1], f"{source}:{name}", archive.read(name)
 
 
 def _parse_detection(line: str) -> tuple[str, list[float]]:
@@ -51,8 +49,8 @@ def _parse_detection(line: str) -> tuple[str, list[float]]:
             f"expected an image, a score and 8 coordinates, got {len(fields) + 1} fields"
         )
     numbers = list(map(float, fields))
-    if not math.isfinite(sum(numbers)):
-        raise ValueError("numbers must be finite")
+    if not math.isfinite(sum(numbers)) or max(map(abs, numbers)) > MAX_COORDINATE:
+        raise ValueError(f"numbers must be finite and within {MAX_COORDINATE:.0e}")
     return image, numbers
 
 

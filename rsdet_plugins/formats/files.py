@@ -42,6 +42,17 @@ def files_by_stem(folder: Path, suffixes: Iterable[str], nested: bool = False) -
     return dict(sorted(found.items()))
 
 
+@contextmanager
+def parsing(path: Path, expected: str) -> Iterator[None]:
+    """Blame the file for whatever a library's parser raises: damaged bytes can fail in any way."""
+    try:
+        yield
+    except (InputError, MemoryError, FileNotFoundError, PermissionError):
+        raise
+    except Exception as error:
+        raise InputError(f"{path}: not {expected}, or damaged ({error}).") from error
+
+
 def check_text_size(source: object, size: int) -> None:
     if size > MAX_TEXT_BYTES:
         raise InputError(f"{source}: larger than the limit of {MAX_TEXT_BYTES >> 30} GiB.")
@@ -60,8 +71,24 @@ def numbered_lines(data: bytes, source: object) -> Iterator[tuple[int, str]]:
         line = data.count(b"\n", 0, error.start) + 1
         raise InputError(f"{source}, line {line}: not UTF-8 text. Save it as UTF-8.") from None
     for number, line_text in enumerate(re.split(r"\r\r\n|\r\n|[\r\n]", text), 1):
+        if "\0" in line_text:
+            raise InputError(
+                f"{source}, line {number}: has NUL bytes, so it is damaged or not UTF-8."
+            )
         if stripped := line_text.strip():
             yield number, stripped
+
+
+def cache_root() -> Path:
+    """Not beside the data, which may be shared or read-only."""
+    user_cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser()
+    return Path(os.environ.get("RSDET_CACHE") or user_cache / "rsdet")
+
+
+def fingerprint(*paths: Path | None) -> list[int]:
+    """Numbers that change when one of the files does."""
+    stats = [path.stat() for path in paths if path]
+    return [number for stat in stats for number in (stat.st_size, stat.st_mtime_ns)]
 
 
 def prepare_folder(folder: Path) -> None:
@@ -71,6 +98,18 @@ def prepare_folder(folder: Path) -> None:
         tempfile.TemporaryFile(dir=folder).close()
     except OSError as error:
         raise InputError(f"{folder}: cannot write there ({error.strerror}).") from None
+
+
+def new_subfolder(parent: Path, name: str) -> Path:
+    """Create a folder of this name, numbered if the name is taken."""
+    path, number = parent / name, 1
+    while True:
+        try:
+            path.mkdir()
+            return path
+        except FileExistsError:
+            number += 1
+            path = parent / f"{name}-{number}"
 
 
 def prepare_file(path: Path, overwrite: bool) -> None:
@@ -87,6 +126,8 @@ def written_whole(path: Path) -> Iterator[Path]:
     draft = path.with_name(f".{path.name}.{os.getpid()}.part")
     try:
         yield draft
+        with draft.open("r+b") as file:
+            os.fsync(file.fileno())  # or a power cut could leave the new name on an empty file
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)

@@ -1,16 +1,21 @@
 """HRSC2016's annotations, class tree and folders."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 from xml.etree import ElementTree
 
-import numpy as np
-
 from rsdet_plugins.errors import InputError
-from rsdet_plugins.formats.files import files_by_stem, find_child, numbered_lines, read_bytes
+from rsdet_plugins.formats.files import (
+    files_by_stem,
+    find_child,
+    numbered_lines,
+    parsing,
+    read_bytes,
+)
 from rsdet_plugins.formats.images import IMAGE_SUFFIXES
-from rsdet_plugins.formats.records import Objects
+from rsdet_plugins.formats.records import MAX_COORDINATE, Objects
 from rsdet_plugins.geometry.polygons import boxes_to_polygons
 
 _FIRST_ID = 100000000
@@ -75,15 +80,17 @@ def read_annotation(path: Path, level: int = 1) -> Annotation:
         for tag in tags:
             text = element.findtext(tag, "").strip()
             try:
-                values.append(float(np.asarray_chkfinite(text, float)))
+                values.append(float(text))
             except ValueError:
-                raise InputError(f"{where}: <{tag}> must be a number, got {text!r}.") from None
+                values.append(math.nan)
+            if not abs(values[-1]) <= MAX_COORDINATE:
+                raise InputError(
+                    f"{where}: <{tag}> must be a number within {MAX_COORDINATE:.0e}, got {text!r}."
+                )
         return values
 
-    try:
+    with parsing(path, "valid XML"):
         root = ElementTree.fromstring(read_bytes(path))
-    except ElementTree.ParseError as error:
-        raise InputError(f"{path}: not valid XML ({error}).") from None
     width, height = numbers(root, ("Img_SizeWidth", "Img_SizeHeight"), str(path))
     boxes, names, flags = [], [], []
     for index, ship in enumerate(root.iter("HRSC_Object"), 1):
@@ -125,6 +132,8 @@ def find_samples(root: Path, split: str | Path) -> dict[str, tuple[Path, Path]]:
     images = files_by_stem(find_child(folder, "AllImages") or folder / "AllImages", IMAGE_SUFFIXES)
     labels = files_by_stem(find_child(folder, "Annotations") or folder / "Annotations", {".xml"})
     names = _listed_names(image_set) if image_set else dict.fromkeys(images, 0)
+    if not names:
+        raise InputError(f"{image_set or folder}: no images are named there.")
     for name, line in names.items():
         if name not in images or name not in labels:
             where = f"{image_set}, line {line}: " if image_set else ""

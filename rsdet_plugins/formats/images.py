@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from rsdet_plugins.errors import InputError
+from rsdet_plugins.formats.files import parsing
 
 try:
     import cv2
@@ -47,31 +48,29 @@ def _read_tiff(path: Path) -> np.ndarray:
     import rasterio
     from rasterio.enums import ColorInterp
 
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", rasterio.errors.NotGeoreferencedWarning)
-            raster = rasterio.open(path, driver="GTiff")
-        with raster:
-            if raster.width * raster.height > MAX_PIXELS:
-                raise InputError(f"{path}: more than the limit of {MAX_PIXELS:,} pixels.")
-            roles = raster.colorinterp
-            if roles[0] == ColorInterp.palette:
-                colours = np.array(list(raster.colormap(1).values()), np.uint8)
-                return colours[:, 2::-1][raster.read(1)]
-            bgr = (ColorInterp.blue, ColorInterp.green, ColorInterp.red)
-            if set(bgr) <= set(roles):
-                bands = [roles.index(role) + 1 for role in bgr]
-            else:
-                bands = [3, 2, 1] if raster.count >= 3 else [1, 1, 1]
-            pixels = stretch(raster.read(bands).transpose(1, 2, 0), raster.nodata)
-            return np.ascontiguousarray(pixels)
-    except rasterio.errors.RasterioError as error:
-        raise InputError(f"{path}: not a readable TIFF ({error}).") from None
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", rasterio.errors.NotGeoreferencedWarning)
+        raster = rasterio.open(path, driver="GTiff")
+    with raster:
+        if raster.width * raster.height > MAX_PIXELS:
+            raise InputError(f"{path}: more than the limit of {MAX_PIXELS:,} pixels.")
+        roles = raster.colorinterp
+        if roles[0] == ColorInterp.palette:
+            colours = np.array(list(raster.colormap(1).values()), np.uint8)
+            return colours[:, 2::-1][raster.read(1)]
+        bgr = (ColorInterp.blue, ColorInterp.green, ColorInterp.red)
+        if set(bgr) <= set(roles):
+            bands = [roles.index(role) + 1 for role in bgr]
+        else:
+            bands = [3, 2, 1] if raster.count >= 3 else [1, 1, 1]
+        pixels = stretch(raster.read(bands).transpose(1, 2, 0), raster.nodata)
+        return np.ascontiguousarray(pixels)
 
 
 def read_image(path: Path) -> np.ndarray:
     if path.suffix.lower() in (".tif", ".tiff"):
-        return _read_tiff(path)
+        with parsing(path, "a readable TIFF"):
+            return _read_tiff(path)
     try:
         pixels = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)
     except cv2.error:

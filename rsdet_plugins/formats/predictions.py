@@ -1,12 +1,11 @@
 """Raw predictions: every detection on every tile, unrounded, in one .npz file."""
 
-import zipfile
 from pathlib import Path
 
 import numpy as np
 
 from rsdet_plugins.errors import InputError
-from rsdet_plugins.formats.files import written_whole
+from rsdet_plugins.formats.files import parsing, written_whole
 from rsdet_plugins.formats.records import Detections
 
 FORMAT_VERSION = 1
@@ -19,13 +18,10 @@ def write_predictions(path: Path, detections: Detections, image_sizes: np.ndarra
 
 
 def read_predictions(path: Path) -> tuple[Detections, np.ndarray]:
-    try:
-        with np.load(path) as stored:
-            version = stored["format"]
-            if version <= FORMAT_VERSION:
-                images, classes = (tuple(stored[key].tolist()) for key in ("images", "classes"))
-                columns = [stored[key] for key in ("image_ids", "labels", "scores", "polygons")]
-                return Detections(images, classes, *columns), stored["image_sizes"]
-    except (ValueError, KeyError, EOFError, zipfile.BadZipFile):
-        raise InputError(f"{path}: not a predictions file of rsdet, or damaged.") from None
-    raise InputError(f"{path} was written by a newer rsdet (format {version}). Upgrade rsdet.")
+    with parsing(path, "a predictions file"), path.open("rb") as file, np.load(file) as stored:
+        if stored["format"] > FORMAT_VERSION:
+            raise InputError(f"{path} was written by a newer rsdet. Upgrade rsdet.")
+        images, classes = (tuple(stored[key].tolist()) for key in ("images", "classes"))
+        columns = [stored[key].ravel() for key in ("image_ids", "labels", "scores")]
+        polygons = stored["polygons"].reshape(len(columns[0]), 8)
+        return Detections(images, classes, *columns, polygons), stored["image_sizes"].reshape(-1, 2)

@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+MAX_COORDINATE = 1e9  # readers refuse more
+
 
 @dataclass(frozen=True)
 class Objects:

@@ -3,52 +3,49 @@
 import hashlib
 import json
 import logging
-import os
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
-from rich.console import Console
-from rich.progress import track
 
 from rsdet_plugins.errors import InputError
 from rsdet_plugins.formats import dota
-from rsdet_plugins.formats.files import is_stray, prepare_folder, written_whole
+from rsdet_plugins.formats.files import (
+    cache_root,
+    fingerprint,
+    is_stray,
+    parsing,
+    prepare_folder,
+    written_whole,
+)
 from rsdet_plugins.formats.images import read_image, write_image
 from rsdet_plugins.formats.records import Objects
 from rsdet_plugins.scenes.cutting import MIN_SHARE, cut_labels, cut_pixels
 from rsdet_plugins.scenes.folders import SplitFolder
 from rsdet_plugins.scenes.grid import Tiling
+from rsdet_plugins.scenes.parallel import in_parallel
 
 logger = logging.getLogger("rsdet")
 
 FORMAT_VERSION = 1
 MANIFEST = "tiles.json"
 SCENE_LABELS = "scene_labels"
-_MAX_WORKERS = 8  # each holds a decoded scene
 
 
 def cache_folder(source: SplitFolder, tiling: Tiling) -> Path:
-    """Where automatic tiles go: not beside the scenes, which may be shared or read-only."""
-    user_cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser()
-    cache = Path(os.environ.get("RSDET_CACHE") or user_cache / "rsdet")
     identity = (source.path.resolve(), source.labels and source.labels.resolve(), tiling)
     digest = hashlib.sha256(repr(identity).encode()).hexdigest()[:12]
-    return cache / "tiles" / f"{source.path.resolve().name}-{tiling.size}-{digest}"
+    return cache_root() / "tiles" / f"{source.path.resolve().name}-{tiling.size}-{digest}"
 
 
 def _read_manifest(folder: Path) -> dict[str, Any]:
-    path = folder / MANIFEST
-    try:
-        manifest = json.loads(path.read_bytes())
-    except ValueError:
-        raise InputError(f"{path} is damaged. Delete {folder} and tile again.") from None
-    if manifest["format"] > FORMAT_VERSION:
-        raise InputError(f"{folder} was tiled by a newer rsdet. Upgrade rsdet.")
-    return manifest
+    with parsing(folder / MANIFEST, "a record of tiles"):
+        manifest = json.loads((folder / MANIFEST).read_bytes())
+        if manifest["format"] > FORMAT_VERSION:
+            raise InputError(f"{folder} was tiled by a newer rsdet. Upgrade rsdet.")
+        return {key: manifest[key] for key in ("format", "settings", "finished", "scenes")}
 
 
 def _write_manifest(folder: Path, manifest: Mapping[str, Any]) -> None:
@@ -71,11 +68,6 @@ def _open_manifest(source: SplitFolder, target: Path, tiling: Tiling) -> dict[st
     if manifest["settings"] != settings:
         raise InputError(f"{target} holds other tiles ({manifest['settings']}). Name a new folder.")
     return manifest
-
-
-def _fingerprint(*paths: Path | None) -> list[int]:
-    stats = [path.stat() for path in paths if path]
-    return [number for stat in stats for number in (stat.st_size, stat.st_mtime_ns)]
 
 
 def _tile_scene(
@@ -123,9 +115,7 @@ def split_scenes(
     with FileLock(target / ".lock"):  # all ranks of a run come here, and one does the work
         manifest = _open_manifest(source, target, tiling)
         done = manifest["scenes"]
-        prints = {
-            name: _fingerprint(path, labels.get(name)) for name, path in source.images.items()
-        }
+        prints = {name: fingerprint(path, labels.get(name)) for name, path in source.images.items()}
         present = {path.stem for path in target.glob("images/*.png")}
         stale = [
             name
@@ -139,32 +129,21 @@ def split_scenes(
             if name in stale or name not in done
         }
         if stale or objects or not manifest["finished"]:
+            logger.info(f"Tiling {len(objects)} scenes of {source.path}")
             _write_manifest(target, {**manifest, "finished": False})
             for name in stale:
                 _forget_scene(name, done.pop(name)["tiles"], target)
             for folder in ("images", *(("annfiles", SCENE_LABELS) if source.labels else ())):
                 (target / folder).mkdir(exist_ok=True)
-            # Threads are enough: decoding, encoding and the overlap kernel all release the GIL.
-            pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_WORKERS))
+
+            def tile(name: str) -> dict[str, Any]:
+                held = objects[name] if source.labels else None
+                return _tile_scene(name, source.images[name], held, target, tiling)
+
             try:
-                jobs = {
-                    pool.submit(
-                        _tile_scene,
-                        name,
-                        source.images[name],
-                        held if source.labels else None,
-                        target,
-                        tiling,
-                    ): name
-                    for name, held in objects.items()
-                }
-                title = f"Tiling {source.path.name}"
-                for job in track(
-                    as_completed(jobs), title, len(jobs), console=Console(stderr=True)
-                ):
-                    done[jobs[job]] = {**job.result(), "fingerprint": prints[jobs[job]]}
+                for name, entry in in_parallel(tile, list(objects), f"Tiling {source.path.name}"):
+                    done[name] = {**entry, "fingerprint": prints[name]}
             finally:
-                pool.shutdown(cancel_futures=True)
                 _write_manifest(target, {**manifest, "finished": len(done) == len(prints)})
     _report(done, target)
     return SplitFolder.at(target)

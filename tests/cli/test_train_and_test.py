@@ -2,28 +2,19 @@ import json
 import math
 import pickle
 import shutil
+import time
+from importlib.metadata import version
 
 import cv2
 import pytest
-import torch
-from support import write_hrsc
+from safetensors import safe_open
+from support import NARROW, logged, rsdet, write_hrsc
 
-from rsdet_plugins.cli import main
 from rsdet_plugins.engine.config import load_config, shipped_configs, stock_config
 from rsdet_plugins.formats.dota_results import check_submission
+from rsdet_plugins.stock.checkpoint_io import read_checkpoint
 
-NARROW = "rsdb-net_narrow_demo"
-ONE_EPOCH = ("--cfg-options", "train_cfg.max_epochs=1", "default_hooks.logger.interval=1")
-
-
-def rsdet(*words):
-    return main(list(map(str, words)))
-
-
-def logged(work, key):
-    files = sorted(work.glob("*/vis_data/scalars.json"))
-    rows = [json.loads(line) for path in files for line in path.read_text().splitlines()]
-    return [row[key] for row in rows if key in row]
+ONE_EPOCH = ("--cfg-options", "train_cfg.max_epochs=1")
 
 
 def scores(work):
@@ -54,7 +45,7 @@ def test_demo_learns_and_writes_its_results(demo):
     check_submission(demo / "submission.zip")
     assert len(list(demo.glob("pictures/*"))) == 12
     assert cv2.imread(str(demo / "pictures/test000.jpg")).shape == (448, 448, 3)
-    assert torch.load(demo / "epoch_3.pth", weights_only=False)["meta"]["rsdet_format"] == 1
+    assert read_checkpoint(str(demo / "epoch_3.pth"))["meta"]["rsdet_format"] == 1
 
 
 def test_evaluate_gives_the_scores_that_test_gave(demo, tmp_path):
@@ -100,24 +91,52 @@ def test_mistakes_stop_before_inference(run_test, tmp_path, monkeypatch, capsys,
     assert (tmp_path / "old.zip").read_text() == "old"
 
 
-def test_scoring_training_scenes_is_pointed_out(run_test, capsys):
-    assert run_test("--split", "val") == 0
-    assert "in the config's training split" in capsys.readouterr().err
+def test_scoring_the_checkpoints_training_scenes_is_pointed_out(run_test, capsys):
+    assert run_test("--split", "train") == 0
+    assert "was trained on 1 scenes with the names of these" in capsys.readouterr().out
 
 
-def test_validation_on_training_scenes_is_refused(harbours, tmp_path, capsys):
-    folders = ("--data-root", harbours, "--work-dir", tmp_path)
-    assert rsdet("train", NARROW, *folders, "--val-split", "val") == 2
-    assert "(val000, ...) are also training scenes" in capsys.readouterr().err
+def test_scoring_without_labels_is_refused(run_test, harbours, tmp_path, capsys):
+    shutil.copytree(harbours / "test/images", tmp_path / "data/test/images")
+    assert run_test(data=tmp_path / "data") == 2
+    assert "no labels to score by. Pass --submission" in capsys.readouterr().err
 
 
-def test_resume_continues_in_fp16(harbours, tmp_path):
-    command = ("train", NARROW, "--data-root", harbours, "--work-dir", tmp_path, "--resume")
-    for epochs in (1, 2):
-        options = ("--precision", "fp16", *ONE_EPOCH, f"train_cfg.max_epochs={epochs}")
-        assert rsdet(*command, "--split", "val", *options) == 0
-    assert logged(tmp_path, "iter") == [1, 2, 3, 4]
-    assert all(map(math.isfinite, logged(tmp_path, "loss")))
+def test_commands_started_in_the_same_second_keep_their_own_results(
+    run_test, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("time.localtime", lambda *_: time.gmtime(0))
+    assert (run_test(), run_test()) == (0, 0)
+    assert len(list(tmp_path.glob("*/predictions.npz"))) == 2
+
+
+def test_run_folder_tells_the_story(demo):
+    run = json.loads((demo / "run.json").read_text())
+    assert (run["format"], run["seed"], run["versions"]["torch"]) == (1, 0, version("torch"))
+    assert load_config(str(demo / "config.py")).train_dataloader.dataset.split == "train"
+    assert load_config(str(demo / "config.py")).load_from is None  # the test left it alone
+    for picture in ("loss.png", "val/pr.png", *demo.glob("samples/*"), *demo.glob("2*/pr.png")):
+        assert cv2.imread(str(demo / picture)).std() > 0
+    assert len(list(demo.glob("samples/*"))) == 4
+
+
+def test_published_weights_give_the_same_scores(demo, tmp_path):
+    published = tmp_path / "model.safetensors"
+    assert rsdet("publish", demo / "epoch_3.pth", published) == 0
+    with safe_open(published, "pt") as file:
+        card = file.metadata()["rsdet"]
+    assert str(demo) not in card
+    card = json.loads(card)
+    assert (card["format"], card["classes"]) == (1, ["ship"])
+    cfg = load_config(NARROW)
+    cfg.model = card["config"]["model"]
+    cfg.test_dataloader.dataset.pipeline = card["config"]["test_pipeline"]
+    cfg.dump(tmp_path / "from_card.py")
+    command = ("test", tmp_path / "from_card.py", published, "--data-root", demo / "harbours")
+    assert rsdet(*command, "--work-dir", tmp_path) == 0
+    assert scores(tmp_path) == scores(demo)
+    other_class = ("--cfg-options", "test_dataloader.dataset.metainfo.classes=[ship,plane]")
+    assert rsdet(*command, "--work-dir", tmp_path, *other_class) == 2
 
 
 def test_hrsc_level_sets_the_number_of_classes(tmp_path):

@@ -58,3 +58,46 @@ def test_stock_runner_needs_only_the_config(harbours, tmp_path):
         tmp_path,
     )
     assert "scored ['dota/mAP'" in output
+
+
+@pytest.mark.parametrize(
+    ("key", "message"),
+    [
+        ("optim_wraper.optimizer.lr", "nearest is 'optim_wrapper.optimizer.lr'"),
+        ("optim_wrapper.optimizer.lrr", "nearest is 'optim_wrapper.optimizer.lr'"),
+        ("optim_wrapper.optimizer.nestrov", "nearest is 'optim_wrapper.optimizer.nesterov'"),
+        ("train_dataloader.batchsize", "nearest is 'train_dataloader.batch_size'"),
+        ("train_cfg.max_epoch", "nearest is 'train_cfg.max_epochs'"),
+        ("model.backbone.cnn_weight", "nearest is 'model.backbone.cnn_weights'"),
+        ("model.test_cfg.rcnn.score_threshold", "nearest is 'model.test_cfg.rcnn.score_thr'"),
+        ("param_scheduler.2.end", "no key"),
+        ("train_cfg.max_epochs.x", "is a value"),
+        ("train_pipeline.3.scale", "only a variable"),
+        ("data_root", "--data-root"),
+    ],
+)
+def test_option_that_would_do_nothing_is_refused(key, message):
+    with pytest.raises(InputError, match=message):
+        config.load_config("rsdb-net_1x_dota", {key: 1})
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"optim_wrapper.optimizer.nesterov": True},
+        {"optim_wrapper.accumulative_counts": 2},
+        {"optim_wrapper.optimizer.type": "AdamW", "optim_wrapper.optimizer.betas": (0.9, 0.99)},
+        {"train_dataloader.pin_memory": True},
+        {"train_dataloader.dataset.indices": 5},
+        {"train_dataloader.dataset.pipeline.3.scale": (512, 512)},
+        {"model.backbone.swin.with_cp": True},
+        {"default_hooks.checkpoint.save_best": "auto"},
+        {"find_unused_parameters": True},
+    ],
+)
+def test_new_key_that_its_class_takes_is_accepted(options):
+    node = config.load_config("rsdb-net_1x_dota", options)
+    key, value = options.popitem()
+    for part in key.split("."):
+        node = node[int(part) if part.isdigit() else part]
+    assert node == value

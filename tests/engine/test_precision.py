@@ -1,11 +1,12 @@
 import copy
-from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 import torch
 from torch import nn
 
 from rsdet_plugins.engine import precision
+from rsdet_plugins.engine.optim_wrapper import ScaledOptimWrapper
 from rsdet_plugins.errors import InputError
 
 
@@ -41,8 +42,8 @@ def test_copies_keep_their_precision_and_it_can_change():
 def test_fp16_scales_tiny_gradients_and_skips_overflows():
     model = detector()
     nn.init.zeros_(model.backbone.weight)
-    wrapper = precision.ScaledOptimWrapper(torch.optim.SGD(model.parameters(), lr=1))
-    runner = SimpleNamespace(model=model, optim_wrapper=wrapper, logger=SimpleNamespace(info=str))
+    wrapper = ScaledOptimWrapper(torch.optim.SGD(model.parameters(), lr=1))
+    runner = Mock(model=model, optim_wrapper=wrapper)
     precision.PrecisionHook("fp16").before_run(runner)
     for factor in (1e-8, 1e9):  # the first is below fp16's smallest number
         wrapper.update_params(model.backbone(torch.ones(2)).float().sum() * factor)

@@ -1,0 +1,93 @@
+"""Catches `--cfg-options` keys that would be accepted and then have no effect."""
+
+import inspect
+from collections.abc import Iterable, Mapping
+from difflib import get_close_matches
+from typing import Any
+
+import mmdet.registry
+import mmrotate.registry
+from mmengine.registry import Registry
+from mmengine.runner import Runner
+from torch.utils.data import DataLoader
+
+from rsdet_plugins.errors import InputError
+
+# Read by the runner, though not arguments of its constructor.
+_MORE_TOP_LEVEL = {
+    "activation_checkpointing",
+    "compile",
+    "custom_imports",
+    "efficient_conv_bn_eval",
+    "find_unused_parameters",
+    "model_wrapper_cfg",
+    "sync_bn",
+}
+_ADDED_BY_MMENGINE = {"_delete_", "_scope_", "priority", "constructor", "paramwise_cfg"}
+
+
+def _arguments(target: Any) -> set[str]:
+    """What a class takes, with what it passes on to its bases."""
+    names: set[str] = set()
+    for cls in inspect.getmro(target) if inspect.isclass(target) else ():
+        if "__init__" in vars(cls):
+            parameters = inspect.signature(vars(cls)["__init__"]).parameters.values()
+            names |= {p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
+            if all(p.kind != p.VAR_KEYWORD for p in parameters):
+                break
+    return names - {"self"}
+
+
+def _arguments_of_type(name: Any) -> set[str]:
+    """Of every registered class with this name; empty if there is none."""
+    modules = (mmrotate.registry, mmdet.registry)
+    registries = [r for module in modules for r in vars(module).values() if isinstance(r, Registry)]
+    name = str(name).rpartition(".")[2]
+    return {argument for registry in registries for argument in _arguments(registry.get(name))}
+
+
+def _schema(path: list[str], node: Mapping[str, Any]) -> set[str]:
+    if not path:
+        return _arguments(Runner) | _MORE_TOP_LEVEL
+    if path[-1].endswith("_dataloader"):
+        return _arguments(DataLoader) | {"num_batch_per_epoch"}
+    return _arguments_of_type(node["type"]) if "type" in node else set()
+
+
+def _refuse(key: str, depth: int, known: Iterable[str]) -> InputError:
+    parts = key.split(".")
+    nearest = get_close_matches(parts[depth], sorted(known), 1, cutoff=0)
+    meant = ".".join([*parts[:depth], *nearest, *parts[depth + 1 :]])
+    return InputError(f"--cfg-options: there is no key '{key}'. The nearest is '{meant}'.")
+
+
+def check_options(cfg: Mapping[str, Any], options: Mapping[str, Any]) -> None:
+    """A key may be new if the class that it configures takes it. Call this before merging."""
+    for key in options:
+        parts, node = key.split("."), cfg
+        if parts[0] == "data_root":
+            raise InputError("--cfg-options data_root would change nothing. Use --data-root.")
+        if parts[0] in cfg and parts[0] not in _schema([], cfg):
+            raise InputError(
+                f"--cfg-options: '{parts[0]}' is only a variable in the config file, so setting it "
+                "changes nothing. Set the keys that use it."
+            )
+        for depth, part in enumerate(parts):
+            if isinstance(node, list | tuple):
+                if not part.isdigit() or int(part) >= len(node):
+                    raise _refuse(key, depth, map(str, range(len(node))))
+                node = node[int(part)]
+            elif isinstance(node, Mapping) and part in node:
+                node = node[part]
+            elif isinstance(node, Mapping):
+                new_type = options.get(".".join([*parts[:depth], "type"]))
+                schema = _schema(parts[:depth], {"type": new_type} if new_type else node)
+                # With no class to ask, only a near miss is suspect.
+                is_wrong = part not in schema if schema else get_close_matches(part, node, 1, 0.7)
+                if is_wrong and part not in _ADDED_BY_MMENGINE | {"type"}:
+                    raise _refuse(key, depth, schema | (set(node) if depth else set()))
+                break
+            elif node is not None:
+                raise InputError(
+                    f"--cfg-options: '{'.'.join(parts[:depth])}' is a value, with no '{part}'."
+                )

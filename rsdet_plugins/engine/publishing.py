@@ -1,0 +1,75 @@
+"""Turns a checkpoint into one safetensors file that is safe to share."""
+
+import ast
+import json
+from pathlib import Path
+from typing import Any
+
+from safetensors.torch import save_file
+
+from rsdet_plugins.engine.config import dataset_configs
+from rsdet_plugins.errors import InputError
+from rsdet_plugins.formats.files import written_whole
+from rsdet_plugins.stock.checkpoint_io import FORMAT_VERSION, PUBLISHED_KEY, read_checkpoint
+
+# Starting weights are of no use once trained, and their paths are the author's own.
+_PRIVATE_KEYS = {"init_cfg", "pretrained"}
+_WEIGHT_KEYS = {"cnn_weights", "swin_weights"}
+
+
+def _literal(node: ast.expr) -> Any:
+    if isinstance(node, ast.List | ast.Tuple):
+        return [_literal(item) for item in node.elts]
+    if isinstance(node, ast.Dict):
+        return {
+            ast.literal_eval(key): _literal(value)
+            for key, value in zip(node.keys, node.values, strict=True)
+            if key
+        }
+    if isinstance(node, ast.Call) and ast.unparse(node.func) == "dict":
+        values = {keyword.arg: _literal(keyword.value) for keyword in node.keywords}
+        return dict(*map(_literal, node.args), **values)  # type: ignore[arg-type]
+    return ast.literal_eval(node)
+
+
+def config_as_data(text: str) -> dict[str, Any]:
+    """Read a config that MMEngine has printed, without running it."""
+    statements = ast.parse(text).body
+    return {
+        ast.unparse(statement.targets[0]): _literal(statement.value)
+        for statement in statements
+        if isinstance(statement, ast.Assign)
+    }
+
+
+def _without_private(node: Any) -> Any:
+    if isinstance(node, dict):
+        kept = {key: value for key, value in node.items() if key not in _PRIVATE_KEYS}
+        return {
+            key: None if key in _WEIGHT_KEYS else _without_private(v) for key, v in kept.items()
+        }
+    return list(map(_without_private, node)) if isinstance(node, list) else node
+
+
+def publish(source: Path, target: Path) -> None:
+    checkpoint = read_checkpoint(str(source))
+    try:
+        meta = checkpoint["meta"]
+        classes, cfg = list(meta["dataset_meta"]["classes"]), config_as_data(meta["cfg"])
+        dataset = next(iter(dataset_configs(cfg.get("test_dataloader"))), {})
+        config = {
+            "default_scope": cfg.get("default_scope"),
+            "model": _without_private(cfg["model"]),
+            "test_pipeline": dataset.get("pipeline"),
+            "tiling": dataset.get("tiling"),
+        }
+        card = json.dumps({"format": FORMAT_VERSION, "classes": classes, "config": config})
+    except (KeyError, TypeError, ValueError, SyntaxError):
+        raise InputError(
+            f"{source} does not record its classes and its config as plain values. Publish a "
+            "checkpoint as training saved it."
+        ) from None
+    # Copies, because safetensors takes neither channels-last nor shared tensors.
+    weights = {key: value.contiguous().clone() for key, value in checkpoint["state_dict"].items()}
+    with written_whole(target) as draft:
+        save_file(weights, draft, {PUBLISHED_KEY: card})

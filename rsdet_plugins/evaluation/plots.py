@@ -1,0 +1,61 @@
+"""Loss and precision-recall curves as pictures."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from rsdet_plugins.evaluation.scorer import Scores
+from rsdet_plugins.formats.files import written_whole
+
+_MAX_POINTS = 200
+
+
+def _save(path: Path, lines: Mapping[str, tuple[np.ndarray, np.ndarray]], **look: Any) -> None:
+    figure = Figure((8, 4.5), layout="constrained")
+    axes: Axes = figure.subplots()
+    colours = colormaps["tab10"]
+    for index, (name, (x, y)) in enumerate(lines.items()):
+        style = ("-", "--", ":", "-.")[index // 10 % 4]
+        axes.plot(x, y, style, color=colours(index % 10), label=name.replace("$", r"\$"))
+    axes.set(**look)
+    axes.grid(alpha=0.3)
+    figure.legend(loc="outside right upper", fontsize="small", ncols=1 + len(lines) // 22)
+    with written_whole(path) as draft:
+        figure.savefig(draft, format="png", dpi=110)
+
+
+def plot_losses(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
+    window = -(-len(rows) // _MAX_POINTS)
+    lines = {}
+    for name in dict.fromkeys(name for row in rows for name in row if "loss" in name):
+        points = np.array([(row["step"], row[name]) for row in rows if row.get(name) is not None])
+        if len(points):
+            means = np.array(
+                [part.mean(0) for part in np.split(points, range(window, len(points), window))]
+            )
+            lines[name] = means[:, 0], means[:, 1]
+    if lines:
+        label = "Loss" if window == 1 else f"Loss, mean of {window} steps"
+        _save(path, lines, xlabel="Step", ylabel=label, yscale="log")
+
+
+def plot_precision_recall(path: Path, scores: Scores) -> None:
+    lines = {
+        f"{name} (AP {scores.classes[name]['voc12_ap50']:.3f})": curve
+        for name, curve in scores.curves.items()
+    }
+    title = "Precision and recall at IoU 0.5, with VOC12 AP"
+    _save(
+        path,
+        lines,
+        title=title,
+        xlabel="Recall",
+        ylabel="Precision",
+        xlim=(0, 1.01),
+        ylim=(0, 1.02),
+    )

@@ -1,0 +1,29 @@
+"""Work on many images at once, with a progress bar."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from typing import TypeVar
+
+from rich.console import Console
+from rich.progress import track
+
+_MAX_WORKERS = 8  # each holds a decoded scene
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def in_parallel(
+    work: Callable[[Item], Result], items: Sequence[Item], title: str
+) -> Iterator[tuple[Item, Result]]:
+    """Each item with its result, as they finish. The first error cancels the rest."""
+    # Threads are enough: decoding, encoding and the overlap kernel all release the GIL.
+    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_WORKERS))
+    try:
+        jobs = {pool.submit(work, item): item for item in items}
+        console = Console(stderr=True)
+        hidden = not console.is_terminal
+        for job in track(as_completed(jobs), title, len(jobs), console=console, disable=hidden):
+            yield jobs[job], job.result()
+    finally:
+        pool.shutdown(cancel_futures=True)
