@@ -62,6 +62,12 @@ def _networks(detector: nn.Module) -> Iterator[tuple[nn.Module, bool]]:
     yield from ((children[name], widen) for name in ("backbone", "neck") if name in children)
 
 
+def make_channels_last(detector: nn.Module) -> None:
+    for parameter in detector.parameters():
+        if parameter.ndim == 4:
+            parameter.data = parameter.data.to(memory_format=torch.channels_last)
+
+
 def set_precision(detector: nn.Module, precision: str = "auto") -> str:
     """Make a detector channels-last and run it in `precision`. Returns the precision chosen."""
     device = next(detector.parameters()).device
@@ -69,9 +75,7 @@ def set_precision(detector: nn.Module, precision: str = "auto") -> str:
         precision = fastest_precision(device)
     if precision not in DTYPES:
         raise InputError(f"precision is {precision!r}; use auto, {', '.join(DTYPES)}.")
-    for parameter in detector.parameters():
-        if parameter.ndim == 4:
-            parameter.data = parameter.data.contiguous(memory_format=torch.channels_last)
+    make_channels_last(detector)
     for handle in getattr(detector, "_precision_hooks", []):
         handle.remove()
     handles = []

@@ -15,6 +15,7 @@ from mmengine.model import MMDistributedDataParallel, revert_sync_batchnorm
 from torch import nn
 
 from rsdet_plugins.engine import run_folder
+from rsdet_plugins.engine.precision import make_channels_last
 from rsdet_plugins.engine.progress import ProgressHook, console_handlers
 from rsdet_plugins.errors import InputError
 from rsdet_plugins.formats.files import new_subfolder, written_whole
@@ -61,6 +62,7 @@ class Runner(runner.Runner):
         self._timestamp = names[0]
 
     def wrap_model(self, model_wrapper_cfg: dict | None, model: nn.Module) -> nn.Module:
+        make_channels_last(model)  # before DDP lays out its buckets to match
         if not self.distributed or torch.cuda.is_available():
             return super().wrap_model(model_wrapper_cfg, model)
         return MMDistributedDataParallel(

@@ -4,6 +4,8 @@ import logging
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from rsdet_plugins.errors import InputError
 from rsdet_plugins.evaluation.scorer import Scores, score_detections
 from rsdet_plugins.formats import dota
@@ -46,11 +48,17 @@ def score_files(results: Path, labels: Path, labelled_only: bool = False) -> Sco
     for path in (results, labels):
         if not path.exists():
             raise InputError(f"{path}: no such file or folder.")
-    if results.suffix.lower() == ".npz":
+    is_raw = results.suffix.lower() == ".npz"
+    if is_raw:
         detections = merge_detections(*read_predictions(results))
     else:
         detections = merge_detections(read_results(results))
     truth = (_read_dota_truth if labels.is_dir() else _read_hrsc_truth)(labels, detections)
+    classes = [name.lower() for name in detections.classes]
+    if is_raw:  # as in `test`, a model answers only for its own classes
+        truth = {name: held[np.isin(held.names, classes)] for name, held in truth.items()}
+    if absent := {name for held in truth.values() for name in held.names} - set(classes):
+        logger.warning(f"No result file for {', '.join(sorted(absent))}: all of those are missed.")
 
     spelling = {name.lower(): name for name in truth}
     scenes = tuple(

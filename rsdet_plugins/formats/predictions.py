@@ -22,6 +22,6 @@ def read_predictions(path: Path) -> tuple[Detections, np.ndarray]:
         if stored["format"] > FORMAT_VERSION:
             raise InputError(f"{path} was written by a newer rsdet. Upgrade rsdet.")
         images, classes = (tuple(stored[key].tolist()) for key in ("images", "classes"))
-        columns = [stored[key].ravel() for key in ("image_ids", "labels", "scores")]
-        polygons = stored["polygons"].reshape(len(columns[0]), 8)
-        return Detections(images, classes, *columns, polygons), stored["image_sizes"].reshape(-1, 2)
+        ids, labels, scores = (stored[key].ravel() for key in ("image_ids", "labels", "scores"))
+        polygons, sizes = stored["polygons"].reshape(-1, 8), stored["image_sizes"].reshape(-1, 2)
+        return Detections(images, classes, ids, labels, scores, polygons), sizes

@@ -9,6 +9,8 @@ from torch.nn.functional import embedding_bag
 
 
 def _sum_bags(table: Tensor, rows: Tensor, weights: Tensor, sizes: Tensor) -> Tensor:
+    if not len(rows):  # a pyramid level without RoIs
+        return table.new_zeros(len(sizes), table.shape[1])
     starts = (sizes.cumsum(0) - sizes).to(rows.dtype)
     with torch.autocast(table.device.type, enabled=False):
         weights = weights.to(table.dtype)

@@ -5,6 +5,8 @@ import pytest
 from support import LINE, corners, run_python, write_hrsc, write_scene
 
 from rsdet_plugins.cli import main
+from rsdet_plugins.formats.dota_results import read_results
+from rsdet_plugins.formats.predictions import write_predictions
 
 # From the DOTA devkit: VOC07 AP50, VOC12 AP50, VOC12 AP75.
 DEVKIT = {
@@ -54,6 +56,15 @@ def test_labelled_scene_without_results_counts_as_missed(tmp_path, evaluate):
     write_scene(tmp_path / "val", "P2.png", LINE.upper())
     (tmp_path / "Task1_ship.txt").write_text(f"P1__1024__0___0 {HIT}\n")
     assert evaluate(tmp_path, tmp_path / "val/labelTxt")["mean"]["voc12_ap50"] == 0.5
+
+
+def test_class_without_results(tmp_path, evaluate, capsys):
+    write_scene(tmp_path / "val", label=f"{LINE}\n{LINE.replace('ship', 'plane')}")
+    (tmp_path / "Task1_ship.txt").write_text(f"P1 {HIT}\n")
+    assert evaluate(tmp_path, tmp_path / "val")["mean"]["voc12_ap50"] == 0.5
+    assert "No result file for plane" in capsys.readouterr().err
+    write_predictions(tmp_path / "ships.npz", read_results(tmp_path), [[64, 48]])
+    assert evaluate(tmp_path / "ships.npz", tmp_path / "val")["mean"]["voc12_ap50"] == 1
 
 
 def test_hrsc_list_as_labels(tmp_path, evaluate):

@@ -46,7 +46,7 @@ def test_subset_of_classes(tmp_path):
     write_scene(tmp_path, label=f"{HARBOR}\n{LINE}wreck")
     with pytest.raises(InputError, match=r"labelTxt/P1\.txt, line 2: unknown class 'shipwreck'"):
         dota(tmp_path, tiling=TILING, **harbors)
-    assert not (tmp_path / "cache").exists()
+    assert not (tmp_path / "cache/tiles").exists()
     assert dota(tmp_path, skip_unknown_classes=True, **harbors).get_cat_ids(0) == [0]
 
 
