@@ -12,6 +12,16 @@ from rsdet_plugins.formats.files import prepare_folder
 if TYPE_CHECKING:
     from mmengine.config import Config
 
+# Warnings that the stack raises about its own calls.
+_NOT_THE_USERS_CONCERN = (
+    "The `clip` function does nothing",
+    "torch.meshgrid",
+    "This DataLoader will create",
+    "Detected call of `scheduler.step",  # after a skipped step
+    "Setting (MKL|OMP)_NUM_THREADS",
+    "`broadcast_buffers` is deprecated",
+)
+
 
 def add_run_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("config", help="a config file, or the name of a shipped one")
@@ -51,10 +61,8 @@ def config_from(args: argparse.Namespace) -> "Config":
             raise InputError(f"--cfg-options takes KEY=VALUE, got {option!r}.")
     DictAction([], "options")(None, args, args.cfg_options)
     os.environ.setdefault("LOCAL_RANK", args.local_rank)
-    warnings.filterwarnings("ignore", "The `clip` function does nothing|torch.meshgrid")
-    warnings.filterwarnings(
-        "ignore", "This DataLoader will create|Detected call of `scheduler.step"
-    )
+    for notice in _NOT_THE_USERS_CONCERN:
+        warnings.filterwarnings("ignore", notice)
     cfg = load_config(args.config, args.options, args.data_root, args.work_dir, args.precision)
     cfg.launcher = args.launcher
     prepare_folder(Path(cfg.work_dir))

@@ -61,6 +61,7 @@ def test_two_processes_train_stop_resume_and_score_as_one(harbours, tmp_path):
     code, output = finish(start(train, 2))
     assert code == 0, output
     assert "resumed epoch" in output
+    assert "Warning" not in output
     assert len(logged(work, "loss")) == 4 * 6
 
     results = []
