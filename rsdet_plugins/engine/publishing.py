@@ -5,21 +5,24 @@ import json
 from pathlib import Path
 from typing import Any
 
+from safetensors import safe_open
 from safetensors.torch import save_file
 
 from rsdet_plugins.engine.config import dataset_configs
 from rsdet_plugins.errors import InputError
-from rsdet_plugins.formats.files import written_whole
+from rsdet_plugins.formats.files import parsing, written_whole
 from rsdet_plugins.stock.checkpoint_io import FORMAT_VERSION, PUBLISHED_KEY, read_checkpoint
 
 # Starting weights are of no use once trained, and their paths are the author's own.
 _PRIVATE_KEYS = {"init_cfg", "pretrained"}
 _WEIGHT_KEYS = {"cnn_weights", "swin_weights"}
+_TUPLE = "__tuple__"  # JSON has none, and some transforms refuse a list
 
 
 def _literal(node: ast.expr) -> Any:
     if isinstance(node, ast.List | ast.Tuple):
-        return [_literal(item) for item in node.elts]
+        items = [_literal(item) for item in node.elts]
+        return items if isinstance(node, ast.List) else {_TUPLE: items}
     if isinstance(node, ast.Dict):
         return {
             ast.literal_eval(key): _literal(value)
@@ -32,7 +35,7 @@ def _literal(node: ast.expr) -> Any:
     return ast.literal_eval(node)
 
 
-def config_as_data(text: str) -> dict[str, Any]:
+def _config_as_data(text: str) -> dict[str, Any]:
     """Read a config that MMEngine has printed, without running it."""
     statements = ast.parse(text).body
     return {
@@ -55,7 +58,7 @@ def publish(source: Path, target: Path) -> None:
     checkpoint = read_checkpoint(str(source))
     try:
         meta = checkpoint["meta"]
-        classes, cfg = list(meta["dataset_meta"]["classes"]), config_as_data(meta["cfg"])
+        classes, cfg = list(meta["dataset_meta"]["classes"]), _config_as_data(meta["cfg"])
         dataset = next(iter(dataset_configs(cfg.get("test_dataloader"))), {})
         config = {
             "default_scope": cfg.get("default_scope"),
@@ -73,3 +76,12 @@ def publish(source: Path, target: Path) -> None:
     weights = {key: value.contiguous().clone() for key, value in checkpoint["state_dict"].items()}
     with written_whole(target) as draft:
         save_file(weights, draft, {PUBLISHED_KEY: card})
+
+
+def read_card(path: Path) -> dict[str, Any]:
+    """A published file's `format`, `classes` and `config`."""
+    with parsing(path, "a published model"), safe_open(path, "pt") as file:
+        text = file.metadata()[PUBLISHED_KEY]
+        return json.loads(
+            text, object_hook=lambda node: tuple(node[_TUPLE]) if _TUPLE in node else node
+        )

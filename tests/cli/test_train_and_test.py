@@ -7,10 +7,10 @@ from importlib.metadata import version
 
 import cv2
 import pytest
-from safetensors import safe_open
 from support import NARROW, logged, rsdet, write_hrsc
 
 from rsdet_plugins.engine.config import load_config, shipped_configs, stock_config
+from rsdet_plugins.engine.publishing import read_card
 from rsdet_plugins.formats.dota_results import check_submission
 from rsdet_plugins.stock.checkpoint_io import read_checkpoint
 
@@ -18,7 +18,7 @@ ONE_EPOCH = ("--cfg-options", "train_cfg.max_epochs=1")
 
 
 def scores(work):
-    return json.loads(max(work.glob("*/scores.json")).read_text())
+    return json.loads(max(work.glob("2*/scores.json")).read_text())
 
 
 @pytest.fixture(scope="module")
@@ -53,7 +53,7 @@ def test_evaluate_gives_the_scores_that_test_gave(demo, tmp_path):
         rsdet("evaluate", results, demo / "harbours/test", "--json", tmp_path / "again.json")
         return json.loads((tmp_path / "again.json").read_text())["mean"]
 
-    assert evaluate(max(demo.glob("*/predictions.npz"))) == scores(demo)["mean"]
+    assert evaluate(max(demo.glob("2*/predictions.npz"))) == scores(demo)["mean"]
     assert evaluate(demo / "submission.zip") == pytest.approx(scores(demo)["mean"], abs=0.02)
 
 
@@ -123,10 +123,8 @@ def test_run_folder_tells_the_story(demo):
 def test_published_weights_give_the_same_scores(demo, tmp_path):
     published = tmp_path / "model.safetensors"
     assert rsdet("publish", demo / "epoch_3.pth", published) == 0
-    with safe_open(published, "pt") as file:
-        card = file.metadata()["rsdet"]
-    assert str(demo) not in card
-    card = json.loads(card)
+    assert str(demo).encode() not in published.read_bytes()
+    card = read_card(published)
     assert (card["format"], card["classes"]) == (1, ["ship"])
     cfg = load_config(NARROW)
     cfg.model = card["config"]["model"]

@@ -1,7 +1,6 @@
 import argparse
 import functools
 import http.server
-import json
 import pickle
 import threading
 from pathlib import Path
@@ -11,10 +10,10 @@ import pytest
 import torch
 from mmengine import ConfigDict, MessageHub
 from mmengine.runner.checkpoint import CheckpointLoader
-from safetensors import safe_open
 from support import rsdet
 
 from rsdet_plugins.engine.config import stock_config
+from rsdet_plugins.engine.publishing import read_card
 from rsdet_plugins.errors import InputError
 
 load = CheckpointLoader.load_checkpoint
@@ -105,7 +104,5 @@ def test_stock_checkpoint_is_published(tmp_path):
     torch.save(stock_checkpoint(cfg.pretty_text), tmp_path / "a.pth")
     assert rsdet("publish", tmp_path / "a.pth", tmp_path / "a.safetensors") == 0
     assert load(str(tmp_path / "a.safetensors"))["state_dict"]["weight"].tolist() == [0, 1, 2]
-    with safe_open(tmp_path / "a.safetensors", "pt") as file:
-        model = json.loads(file.metadata()["rsdet"])["config"]["model"]
     del cfg.model.backbone["init_cfg"]
-    assert model == json.loads(json.dumps(cfg.model))
+    assert read_card(tmp_path / "a.safetensors")["config"]["model"] == cfg.model
