@@ -44,7 +44,7 @@ def run(args: argparse.Namespace) -> None:
     if args.split:
         config.set_split(cfg.test_dataloader, args.split)
     test = data_checks.peek_datasets(cfg, "test_dataloader")
-    config.set_class_count(cfg.model, len(test[0].metainfo["classes"]))
+    config.set_class_count(cfg.model, len(data_checks.common_classes(test)))
     if not (
         args.submission or args.show_dir or args.out or "format_only" in str(cfg.test_evaluator)
     ):

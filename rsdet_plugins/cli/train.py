@@ -39,6 +39,8 @@ def _apply_options(cfg: "Config", args: argparse.Namespace) -> None:
         config.set_split(cfg.train_dataloader, args.split)
     if args.val_split:
         config.set_validation(cfg, args.val_split)
+    if (cfg.get("val_dataloader") or cfg.get("val_evaluator")) and not cfg.get("val_cfg"):
+        raise InputError("There are settings for validation, but none is run. Add --val-split.")
     if args.auto_scale_lr:
         cfg.merge_from_dict({"auto_scale_lr.enable": True})
     if args.tensorboard:
@@ -64,7 +66,7 @@ def run(args: argparse.Namespace) -> None:
         data_checks.check_held_out(cfg, train)
     val = data_checks.peek_datasets(cfg, "val_dataloader")
     data_checks.check_labelled(val, "Choose another --val-split, or none.")
-    config.set_class_count(cfg.model, len(train[0].metainfo["classes"]))
+    config.set_class_count(cfg.model, len(data_checks.common_classes([*train, *val])))
 
     is_first_process = os.environ.get("RANK", os.environ.get("SLURM_PROCID", "0")) == "0"
     with run_folder.claimed(folder) if is_first_process else nullcontext():

@@ -68,7 +68,7 @@ def dataset_configs(loader: Mapping[str, Any] | None) -> list[dict]:
         inner = [dataset["dataset"]] if "dataset" in dataset else dataset.get("datasets")
         return [leaf for child in inner for leaf in unwrap(child)] if inner else [dataset]
 
-    return unwrap(loader["dataset"]) if loader else []
+    return unwrap(loader["dataset"]) if loader and "dataset" in loader else []
 
 
 def set_data_root(cfg: Config, root: str) -> None:
@@ -87,9 +87,11 @@ def set_validation(cfg: Config, split: str) -> None:
     if split == "none":
         cfg.val_dataloader = cfg.val_evaluator = cfg.val_cfg = None
         return
-    if not cfg.get("val_dataloader"):
+    if not cfg.get("val_cfg"):
+        given = {key: cfg[key] for key in ("val_dataloader", "val_evaluator") if cfg.get(key)}
         cfg.val_dataloader = copy.deepcopy(cfg.test_dataloader)
         cfg.val_evaluator, cfg.val_cfg = dict(type="DOTAMetric"), dict(type="ValLoop")
+        cfg.merge_from_dict(given)
     set_split(cfg.val_dataloader, split)
 
 

@@ -71,3 +71,14 @@ def check_labelled(datasets: Sequence[Any], remedy: str) -> None:
             raise InputError(
                 f"{dataset.source_images()[0].parent}: no labels to score by. {remedy}"
             )
+
+
+def common_classes(datasets: Sequence[Any]) -> tuple[str, ...]:
+    first, *others = (tuple(dataset.metainfo["classes"]) for dataset in datasets)
+    for classes in others:
+        if classes != first:
+            raise InputError(
+                f"One dataset has the classes {', '.join(first)} and another {', '.join(classes)}. "
+                "Set the same classes or level on train_dataloader and test_dataloader."
+            )
+    return first

@@ -49,6 +49,18 @@ def test_validation_without_labels(data, error):
     assert "no labels to score by" in error("--val-split", "test")
 
 
+def test_validation_settings(data, error, tmp_path):
+    assert "Add --val-split" in error(options=["val_dataloader.batch_size=2"])
+    options = ["val_dataloader.dataset.metainfo.classes=[plane,ship]"]
+    assert "classes ship and another plane, ship" in error("--val-split", "test", options=options)
+    options = ["val_dataloader.batch_size=2", "val_evaluator.iou_thrs=0.3"]
+    assert (
+        rsdet(*short_run(data, tmp_path / "run", "--val-split", "test", epochs=1, options=options))
+        == 0
+    )
+    assert len(logged(tmp_path / "run", "dota/AP30")) == 1
+
+
 def test_unknown_class_and_no_objects(data, error):
     (data / "train/labelTxt/train000.txt").write_text(LINE + "p")
     assert "train000.txt, line 1: unknown class 'shipp'" in error()
