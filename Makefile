@@ -10,8 +10,8 @@ $(READY): requirements.txt pyproject.toml setup.py
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("rsdet needs Python 3.11 or newer: make PYTHON=python3.12")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/pip install -e '.[dev]'
-	@# The stack installs two builds of OpenCV over each other, and only this one needs no libGL.
-	$(BIN)/pip install --force-reinstall --no-deps "$$($(BIN)/pip freeze | grep '^opencv-python-headless==')"
+	@# Whatever order pip chose, the build of OpenCV that needs no libGL ends up on top.
+	$(BIN)/pip install --force-reinstall --no-deps "$$($(BIN)/pip freeze | grep '^opencv-contrib-python-headless==')"
 	touch $@
 
 demo: $(READY)

@@ -14,7 +14,7 @@ except ImportError as error:
     raise InputError(
         f"OpenCV does not load ({error}). MMDetection pulls in its desktop build, which needs a "
         "screen's libraries. Put the server build back on top:\n"
-        "  pip install --force-reinstall --no-deps 'opencv-python-headless<4.13'"
+        "  pip install --force-reinstall --no-deps 'opencv-contrib-python-headless<4.13'"
     ) from None
 
 IMAGE_SUFFIXES = frozenset({".bmp", ".jp2", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"})
