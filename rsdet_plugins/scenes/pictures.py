@@ -15,7 +15,7 @@ _MAX_SCORES_WRITTEN = 60  # more would hide the objects
 
 def _colour(label: int) -> tuple[int, ...]:
     # Steps of the golden ratio keep the hues of any number of classes apart.
-    red, green, blue = colorsys.hsv_to_rgb((0.15 + label * 0.618) % 1, 0.9, 1)
+    red, green, blue = colorsys.hsv_to_rgb((0.15 + label * 0.618) % 1, 0.65, 1)
     return tuple(int(255 * value) for value in (blue, green, red))
 
 
