@@ -48,10 +48,9 @@ def _read_tiff(path: Path) -> np.ndarray:
     import rasterio
     from rasterio.enums import ColorInterp
 
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", rasterio.errors.NotGeoreferencedWarning)
-        raster = rasterio.open(path, driver="GTiff")
-    with raster:
+    # Not `catch_warnings`, which is unsafe in the tiler's threads.
+    warnings.simplefilter("ignore", rasterio.errors.NotGeoreferencedWarning)
+    with rasterio.open(path, driver="GTiff") as raster:
         if raster.width * raster.height > MAX_PIXELS:
             raise InputError(f"{path}: more than the limit of {MAX_PIXELS:,} pixels.")
         roles = raster.colorinterp
