@@ -3,10 +3,9 @@
 import argparse
 import os
 import shlex
-from itertools import chain, count
 from pathlib import Path
 
-from rsdet_plugins.formats.files import prepare_folder
+from rsdet_plugins.formats.files import numbered, prepare_folder
 
 _CONFIG = "rsdb-net_narrow_demo"
 
@@ -33,8 +32,7 @@ def run(args: argparse.Namespace) -> None:
     from rsdet_plugins.engine.run_folder import has_checkpoints
     from rsdet_plugins.scenes.synthetic import write_harbours
 
-    folders = chain([args.work_dir], (Path(f"{args.work_dir}-{number}") for number in count(2)))
-    work = next(folder for folder in folders if not has_checkpoints(folder))
+    work = next(folder for folder in numbered(args.work_dir) if not has_checkpoints(folder))
     data = work / "harbours"
     prepare_folder(work)
     os.environ.setdefault("RSDET_CACHE", str(work))

@@ -62,9 +62,9 @@ def run(args: argparse.Namespace) -> None:
     if not cfg.get("resume"):
         run_folder.check_unused(folder)
     train = data_checks.peek_datasets(cfg, "train_dataloader")
-    if not args.allow_overlap:
-        data_checks.check_held_out(cfg, train)
     val = data_checks.peek_datasets(cfg, "val_dataloader")
+    if not args.allow_overlap:
+        data_checks.check_held_out(cfg, train, val)
     data_checks.check_labelled(val, "Choose another --val-split, or none.")
     config.set_class_count(cfg.model, len(data_checks.common_classes([*train, *val])))
 

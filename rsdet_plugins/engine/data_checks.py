@@ -45,10 +45,10 @@ def _shared_scenes(train: Sequence[Path], held_out: Sequence[Path]) -> list[str]
     return [path.stem for path in held_out if size[path] in shared_sizes and _digest(path) in seen]
 
 
-def check_held_out(cfg: Config, train: Sequence[Any]) -> None:
+def check_held_out(cfg: Config, train: Sequence[Any], val: Sequence[Any]) -> None:
     """Refuse to train on images that the config validates or tests on."""
     train_images = _images(train)
-    if shared := _shared_scenes(train_images, _images(peek_datasets(cfg, "val_dataloader"))):
+    if shared := _shared_scenes(train_images, _images(val)):
         raise InputError(
             f"{len(shared)} validation scenes ({shared[0]}, ...) are also training scenes. Use "
             "--split train --val-split val, or --val-split none, or else --allow-overlap."

@@ -69,9 +69,8 @@ def _draw_samples(detector: Any, dataset: Any, folder: Path) -> None:
     for index in np.unique(np.linspace(0, len(dataset) - 1, _SAMPLES, dtype=int)).tolist():
         item = dataset[index]
         batch = detector.data_preprocessor(pseudo_collate([item]))
-        found = detector.predict(batch["inputs"], batch["data_samples"], rescale=False)[
-            0
-        ].pred_instances
+        (sample,) = detector.predict(batch["inputs"], batch["data_samples"], rescale=False)
+        found = sample.pred_instances
         found = found[found.scores >= _SAMPLE_SCORE]
         polygons = to_polygons(to_array(get_box_tensor(found.bboxes)))
         columns = (
@@ -110,8 +109,11 @@ class RunRecordHook(Hook):
             draft.write_text("".join(json.dumps(row) + "\n" for row in rows))
 
     def _append(self, phase: str, epoch: int, step: int, values: dict[str, Any]) -> None:
-        numbers = {name: float(value) for name, value in values.items() if np.ndim(value) == 0}
-        numbers = {name: value if math.isfinite(value) else None for name, value in numbers.items()}  # type: ignore[misc]
+        numbers = {
+            name: float(value) if math.isfinite(value) else None
+            for name, value in values.items()
+            if np.ndim(value) == 0
+        }
         with self.metrics.open("a") as file:
             file.write(json.dumps({"phase": phase, "epoch": epoch, "step": step, **numbers}) + "\n")
 

@@ -4,7 +4,8 @@ import os
 import re
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path
 
 from rsdet_plugins.errors import InputError
@@ -100,16 +101,19 @@ def prepare_folder(folder: Path) -> None:
         raise InputError(f"{folder}: cannot write there ({error.strerror}).") from None
 
 
+def numbered(path: Path) -> Iterator[Path]:
+    """`path`, then `path-2`, `path-3` and so on."""
+    yield path
+    yield from (Path(f"{path}-{number}") for number in count(2))
+
+
 def new_subfolder(parent: Path, name: str) -> Path:
     """Create a folder of this name, numbered if the name is taken."""
-    path, number = parent / name, 1
-    while True:
-        try:
+    for path in numbered(parent / name):
+        with suppress(FileExistsError):
             path.mkdir()
-            return path
-        except FileExistsError:
-            number += 1
-            path = parent / f"{name}-{number}"
+            break
+    return path
 
 
 def prepare_file(path: Path, overwrite: bool) -> None:
