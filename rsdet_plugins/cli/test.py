@@ -63,7 +63,9 @@ def run(args: argparse.Namespace) -> None:
         show_score_thr=args.show_score_thr,
     )
     if not has_metric and (args.submission or args.show_dir):
-        raise InputError("--submission and --show-dir need DOTAMetric as the test_evaluator.")
+        raise InputError(
+ "--submission and --show-dir need DOTAMetric or COCOBoxMetric as the test_evaluator."
+)
     if args.out:
         runner.test_evaluator.metrics.append(DumpDetResults(out_file_path=args.out))
     runner.test()

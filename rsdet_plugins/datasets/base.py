@@ -1,28 +1,34 @@
-"""What the oriented datasets share."""
+"""What our datasets share."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from mmengine.dataset import BaseDataset
+import numpy as np
+from mmengine.dataset import BaseDataset, Compose
 
+from rsdet_plugins.datasets.memory import KeepInMemory
 from rsdet_plugins.errors import InputError
 from rsdet_plugins.formats.records import Objects
-from rsdet_plugins.geometry.polygons import polygon_areas
+from rsdet_plugins.geometry.polygons import polygon_areas, polygon_bounds
 
 
 class OrientedDataset(BaseDataset, ABC):
-    """Samples with quadrilateral boxes.
+    """Samples with quadrilateral boxes, or with (x1, y1, x2, y2) if `horizontal`.
 
     In test mode, `metainfo` also gives the metric `scenes` (each name's image, or None if there are
     only tiles) and `truth` (each labelled scene's objects). Training uses difficult objects too,
     unless their flag is above `diff_thr`.
     """
 
-    def __init__(self, diff_thr: int = 100, backend_args: None = None, **kwargs: Any) -> None:
+    def __init__(
+        self, horizontal: bool = False, diff_thr: int = 100, backend_args: None = None, **kwargs: Any
+    ) -> None:
         if backend_args is not None:
             raise InputError("Datasets are read from local folders; set backend_args=None.")
-        self.diff_thr = diff_thr
+        self.horizontal, self.diff_thr = horizontal, diff_thr
         super().__init__(**kwargs)
 
     @abstractmethod
@@ -36,14 +42,15 @@ class OrientedDataset(BaseDataset, ABC):
     def _sample(self, name: str, image: Path, objects: Objects) -> dict[str, Any]:
         label_of = {name: label for label, name in enumerate(self._metainfo["classes"])}
         objects = objects[polygon_areas(objects.polygons) > 0]  # a line has no box to learn
-        rows = zip(objects.polygons.tolist(), objects.names, objects.difficult, strict=True)
+        boxes = polygon_bounds(objects.polygons) if self.horizontal else objects.polygons
+        rows = zip(boxes.tolist(), objects.names, objects.difficult, strict=True)
         instances = [
             {
-                "bbox": polygon,
+                "bbox": box,
                 "bbox_label": label_of[name],
                 "ignore_flag": int(flag > self.diff_thr),
             }
-            for polygon, name, flag in rows
+            for box, name, flag in rows
         ]
         return {
             "img_id": name,
@@ -51,6 +58,35 @@ class OrientedDataset(BaseDataset, ABC):
             "img_path": str(image),
             "instances": instances,
         }
+
+    def _add_scenes(self, scenes: Mapping[str, str | None], truth: Mapping[str, Objects]) -> None:
+        self._metainfo.setdefault("scenes", {}).update(scenes)
+        self._metainfo.setdefault("truth", {}).update(
+            {name: held.as_horizontal() if self.horizontal else held for name, held in truth.items()}
+        )
+
+    def _split_pipeline(self) -> tuple[Compose, KeepInMemory | None, Compose]:
+        steps = self.pipeline.transforms
+        marks = [index for index, step in enumerate(steps) if isinstance(step, KeepInMemory)]
+        if not marks:
+            return Compose([]), None, self.pipeline
+        return Compose(steps[: marks[0]]), steps[marks[0]], Compose(steps[marks[0] :])
+
+    def _loader(self, steps: Compose) -> Callable[[int], dict[str, Any]]:
+        return lambda index: steps(self.get_data_info(index))
+
+    def keep_in_memory(self) -> None:
+        """The training loop calls this before it starts workers, which then share the result."""
+        first_steps, memory, _ = self._split_pipeline()
+        if memory and not memory.kept:
+            memory.fill(self._loader(first_steps), len(self))
+
+    def prepare_data(self, idx: int) -> Any:
+        first_steps, memory, later_steps = self._split_pipeline()
+        if memory is None:
+            return super().prepare_data(idx)
+        get = partial(memory.get, self._loader(first_steps))
+        return later_steps(get(idx) | dict(draw_sample=lambda: get(np.random.randint(len(self)))))
 
     def filter_data(self) -> list[dict[str, Any]]:
         if self.test_mode:
@@ -63,3 +99,9 @@ class OrientedDataset(BaseDataset, ABC):
 
     def get_cat_ids(self, idx: int) -> list[int]:
         return [instance["bbox_label"] for instance in self.get_data_info(idx)["instances"]]
+
+
+def unwrapped(dataset: Any) -> list[Any]:
+    """A dataset, or those inside the wrappers that repeat or join them."""
+    inner = [dataset.dataset] if hasattr(dataset, "dataset") else getattr(dataset, "datasets", ())
+    return [leaf for child in inner for leaf in unwrapped(child)] or [dataset]

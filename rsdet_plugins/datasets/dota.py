@@ -14,10 +14,10 @@ from rsdet_plugins.formats import dota
 from rsdet_plugins.formats.files import find_child
 from rsdet_plugins.formats.records import Objects
 from rsdet_plugins.scenes import splitting
-from rsdet_plugins.scenes.folders import SplitFolder, find_split
+from rsdet_plugins.scenes.folders import SplitFolder, find_split, list_splits
 from rsdet_plugins.scenes.grid import Tiling, locate_tile
 from rsdet_plugins.scenes.merging import merge_labels
-from rsdet_plugins.scenes.verifying import verify_images
+from rsdet_plugins.scenes.verifying import verified_sizes
 
 logger = logging.getLogger("rsdet")
 
@@ -28,7 +28,8 @@ class DOTADataset(OrientedDataset):
 
     With `tiling` (size, gap, rates), whole scenes are tiled on first use. `scene_labels` names the
     original labels of a folder that another tool has tiled. DOTA classes that `metainfo.classes`
-    leaves out are skipped; any other name is an error unless `skip_unknown_classes`.
+    leaves out are skipped; any other name is an error unless `skip_unknown_classes`. With
+    `classes_from_labels`, the classes are all names in the labels of any split, sorted.
     """
 
     METAINFO: ClassVar[dict[str, Any]] = {"classes": dota.CLASSES}
@@ -39,12 +40,20 @@ class DOTADataset(OrientedDataset):
         tiling: Mapping[str, Any] | None = None,
         scene_labels: str | None = None,
         skip_unknown_classes: bool = False,
+        classes_from_labels: bool = False,
         img_suffix: str | None = None,  # stock argument; every suffix is found
         **kwargs: Any,
     ) -> None:
         self.split, self.scene_labels = split, scene_labels
         self.tiling = None if tiling is None else Tiling(**tiling)
         self.skipped = None if skip_unknown_classes else dota.CLASSES
+        if classes_from_labels:
+            splits = list_splits(Path(kwargs["data_root"]).expanduser())
+            classes = dota.classes_in(filter(None, map(dota.find_label_folder, splits)))
+            if not classes:
+                raise InputError(f"{kwargs['data_root']}: no labels there to take classes from.")
+            kwargs["metainfo"] = {"classes": classes, **(kwargs.get("metainfo") or {})}
+            self.skipped = None
         super().__init__(**kwargs)
 
     @cached_property
@@ -107,19 +116,18 @@ class DOTADataset(OrientedDataset):
                     folder.images, dota.match_label_files(folder.images, folder.labels)
                 )
             else:
-                verify_images(list(folder.images.values()))
+                verified_sizes(list(folder.images.values()))
             samples += [
                 self._sample(name, path, by_image[name]) for name, path in folder.images.items()
             ]
         return samples
 
     def _describe_scenes(self, folder: SplitFolder, by_image: dict[str, Objects]) -> None:
-        known = self._metainfo.setdefault("scenes", {})
+        known = self._metainfo.get("scenes", {})
         if folder.is_tiled:
             scenes = dict.fromkeys(locate_tile(name).scene for name in folder.images)
         else:
             scenes = {name: str(path) for name, path in folder.images.items()}
         if repeated := known.keys() & scenes.keys():
             raise InputError(f"{self.data_root}: train and val both have a scene {min(repeated)}.")
-        known.update(scenes)
-        self._metainfo.setdefault("truth", {}).update(self._scene_truth(folder, by_image))
+        self._add_scenes(scenes, self._scene_truth(folder, by_image))

@@ -12,6 +12,7 @@ from rsdet_plugins.engine.option_checks import check_options
 from rsdet_plugins.errors import InputError
 
 LOADERS = ("train_dataloader", "val_dataloader", "test_dataloader")
+OUR_METRICS = ("DOTAMetric", "COCOBoxMetric")
 # As configs/_base_/runtime.py has them, for configs that do not build on it.
 _HOOKS = {
     "precision": "PrecisionHook",
@@ -90,7 +91,8 @@ def set_validation(cfg: Config, split: str) -> None:
     if not cfg.get("val_cfg"):
         given = {key: cfg[key] for key in ("val_dataloader", "val_evaluator") if cfg.get(key)}
         cfg.val_dataloader = copy.deepcopy(cfg.test_dataloader)
-        cfg.val_evaluator, cfg.val_cfg = dict(type="DOTAMetric"), dict(type="ValLoop")
+        metric = "COCOBoxMetric" if "COCOBoxMetric" in str(cfg.test_evaluator) else "DOTAMetric"
+        cfg.val_evaluator, cfg.val_cfg = dict(type=metric), dict(type="ValLoop")
         cfg.merge_from_dict(given)
     set_split(cfg.val_dataloader, split)
 

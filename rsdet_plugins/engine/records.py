@@ -4,6 +4,7 @@ import json
 import math
 import platform
 import sys
+import time
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -38,6 +39,7 @@ _LIBRARIES = (
     "onedl-mmrotate",
 )
 _SAMPLES, _SAMPLE_SCORE = 4, 0.3
+_PLOT_SECONDS = 120  # an epoch on a GPU can be shorter than the plotting
 
 
 def read_metrics(path: Path) -> list[dict[str, Any]]:
@@ -95,7 +97,7 @@ class RunRecordHook(Hook):
 
     @master_only
     def before_train(self, runner: Runner) -> None:
-        self.folder = Path(runner.work_dir)
+        self.folder, self.plotted_at = Path(runner.work_dir), -math.inf
         self.metrics = self.folder / "metrics.jsonl"
         with written_whole(self.folder / "run.json") as draft:
             draft.write_text(json.dumps(_describe_run(runner), indent=2) + "\n")
@@ -131,6 +133,10 @@ class RunRecordHook(Hook):
 
     @master_only
     def after_train_epoch(self, runner: Runner) -> None:
+        is_last = runner.epoch + 1 == runner.max_epochs
+        if not is_last and time.monotonic() < self.plotted_at + _PLOT_SECONDS:
+            return
+        self.plotted_at = time.monotonic()
         rows = [row for row in read_metrics(self.metrics) if row["phase"] == "train"]
         plot_losses(self.folder / "loss.png", rows)
 

@@ -15,6 +15,7 @@ from mmengine.model import MMDistributedDataParallel, revert_sync_batchnorm
 from torch import nn
 
 from rsdet_plugins.engine import run_folder
+from rsdet_plugins.engine.config import OUR_METRICS
 from rsdet_plugins.engine.precision import make_channels_last
 from rsdet_plugins.engine.progress import ProgressHook, console_handlers
 from rsdet_plugins.errors import InputError
@@ -126,13 +127,13 @@ class Runner(runner.Runner):
             self._save_config()
 
     def keep_results(self, phase: str, **outputs: Any) -> bool:
-        """Give outputs to the "val" or "test" phase's DOTAMetric, if it has one.
+        """Give outputs to the "val" or "test" phase's metric, if it is one of ours.
 
         They stay out of the config, which must not tie a saved run to one command's paths.
         """
         evaluator = getattr(self, f"_{phase}_evaluator") or []
         for metric in evaluator if isinstance(evaluator, list) else [evaluator]:
-            if metric.get("type", "").endswith("DOTAMetric"):
+            if metric.get("type", "").endswith(OUR_METRICS):
                 metric.update({key: value for key, value in outputs.items() if value is not None})
                 return True
         return False

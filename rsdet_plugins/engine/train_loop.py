@@ -11,6 +11,8 @@ import torch
 from mmengine import dist, runner
 from mmengine.registry import LOOPS
 
+from rsdet_plugins.datasets.augmenting import RandomWarp
+from rsdet_plugins.datasets.base import OrientedDataset, unwrapped
 from rsdet_plugins.engine.checkpoints import CheckpointHook
 from rsdet_plugins.engine.seeded_batches import STOP_SIGNALS, seed_host, seeded_batches
 from rsdet_plugins.errors import StoppedBySignal
@@ -52,6 +54,11 @@ class EpochBasedTrainLoop(runner.EpochBasedTrainLoop):
             if hasattr(sampler, "seed"):
                 sampler.seed = self._seed  # type: ignore[union-attr]
 
+        loaders = [self.dataloader, *([self.runner.val_dataloader] if self.runner.val_loop else [])]
+        for dataset in (leaf for loader in loaders for leaf in unwrapped(loader.dataset)):
+            if isinstance(dataset, OrientedDataset):
+                dataset.keep_in_memory()
+
         self.runner.call_hook("before_train")
         with _on_stop_signal(lambda number: setattr(self, "_signal", number)):
             if self._epoch and not self._steps_into_epoch:
@@ -69,6 +76,10 @@ class EpochBasedTrainLoop(runner.EpochBasedTrainLoop):
     def run_epoch(self) -> None:
         self.runner.call_hook("before_train_epoch")
         self.runner.model.train()
+        for dataset in unwrapped(self.dataloader.dataset):
+            for step in getattr(getattr(dataset, "pipeline", None), "transforms", ()):
+                if isinstance(step, RandomWarp):
+                    step.set_epoch(self._epoch)
         self._saved_at = time.monotonic()
         start, identity = self._steps_into_epoch, (self._seed, dist.get_rank(), self._epoch)
         with seeded_batches(self.dataloader, start, *identity) as batches:

@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from rsdet_plugins.errors import InputError
-from rsdet_plugins.evaluation.scorer import Scores, score_detections
+from rsdet_plugins.evaluation.ranking import Scores
+from rsdet_plugins.evaluation.scorer import score_detections
 from rsdet_plugins.formats import dota
 from rsdet_plugins.formats.dota_results import read_results
 from rsdet_plugins.formats.files import find_child

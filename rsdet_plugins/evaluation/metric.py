@@ -1,6 +1,6 @@
-"""The scorer and the submission writer as an MMEngine metric."""
+"""The scorers and the submission writer as MMEngine metrics."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +13,10 @@ from mmrotate.registry import METRICS
 
 from rsdet_plugins.errors import InputError
 from rsdet_plugins.evaluation import report
+from rsdet_plugins.evaluation.coco_scorer import MAX_DETECTIONS, score_by_coco
 from rsdet_plugins.evaluation.plots import plot_precision_recall
-from rsdet_plugins.evaluation.scorer import ap_key, score_detections
+from rsdet_plugins.evaluation.ranking import Scores, ap_key
+from rsdet_plugins.evaluation.scorer import score_detections
 from rsdet_plugins.formats import dota_results
 from rsdet_plugins.formats.files import prepare_file, prepare_folder
 from rsdet_plugins.formats.predictions import write_predictions
@@ -22,7 +24,7 @@ from rsdet_plugins.formats.records import Detections, Objects
 from rsdet_plugins.geometry.polygons import to_polygons
 from rsdet_plugins.ops.tensors import to_array
 from rsdet_plugins.scenes.grid import locate_tile
-from rsdet_plugins.scenes.merging import MERGE_IOU, merge_detections, merge_labels
+from rsdet_plugins.scenes.merging import merge_detections, merge_labels
 from rsdet_plugins.scenes.pictures import write_pictures
 
 _PROTOCOL_OF_MODE = {"11points": "voc07", "area": "voc12"}
@@ -48,7 +50,7 @@ class DOTAMetric(BaseMetric):
         iou_thrs: float | Sequence[float] = 0.5,
         scale_ranges: Sequence[tuple[float, float]] | None = None,
         eval_mode: str = "11points",
-        iou_thr: float = MERGE_IOU,
+        iou_thr: float | None = None,
         out_dir: str | None = None,
         submission: str | None = None,
         overwrite: bool = False,
@@ -109,6 +111,7 @@ class DOTAMetric(BaseMetric):
                 "labels": found["labels"].cpu().numpy(),
                 "scores": to_array(found["scores"]),
                 "polygons": _polygons(found),
+                "horizontal": get_box_tensor(found["bboxes"]).shape[-1] == 4,
             }
             if "truth" not in self.dataset_meta:
                 result["truth"] = self._sample_truth(sample)
@@ -131,12 +134,15 @@ class DOTAMetric(BaseMetric):
                 np.concatenate([r[key] for r in results])
                 for key in ("labels", "scores", "polygons")
             ),
+            horizontal=all(result["horizontal"] for result in results),
         )
         sizes = np.array([r["size"] or locate_tile(r["name"]).presumed_size for r in results])
         if self.out_dir:  # first, so that no later failure costs the inference
             write_predictions(self.out_dir / "predictions.npz", raw, sizes)
             print_log(f"Raw predictions and scores go to {self.out_dir}", "current")
-        merged = merge_detections(raw, sizes, self.merge_iou)
+        # Images of a dataset that is not tiled may still be named like tiles.
+        are_scenes = set(raw.images) <= self.dataset_meta.get("scenes", {}).keys()
+        merged = raw if are_scenes else merge_detections(raw, sizes, self.merge_iou)
         if self.submission:
             self._submit(self.submission, merged)
         metrics = {} if self.format_only else self._score(merged, results)
@@ -163,7 +169,7 @@ class DOTAMetric(BaseMetric):
             truth = {scene: known[scene] for scene in merged.images if scene in known}
         else:
             truth = merge_labels({result["name"]: result["truth"] for result in results})
-        scores = score_detections(merged, truth, self.thresholds)
+        scores = self._scores(merged, truth)
         if not scores.mean:
             print_log("These images have no labelled objects, so there is no score.", "current")
             return {}
@@ -171,7 +177,14 @@ class DOTAMetric(BaseMetric):
         if self.out_dir:
             report.write_json(self.out_dir / "scores.json", scores)
             plot_precision_recall(self.out_dir / "pr.png", scores)
+        return self._headlines(scores, merged, truth)
 
+    def _scores(self, merged: Detections, truth: Mapping[str, Objects]) -> Scores:
+        return score_detections(merged, truth, self.thresholds)
+
+    def _headlines(
+        self, scores: Scores, merged: Detections, truth: Mapping[str, Objects]
+    ) -> dict[str, float]:
         keys = {f"AP{t * 100:g}": ap_key(self.protocol, t) for t in self.thresholds}
         metrics = {name: scores.mean[key] for name, key in keys.items()}
         metrics = {"mAP": float(np.mean(list(metrics.values()))), **metrics}
@@ -182,3 +195,30 @@ class DOTAMetric(BaseMetric):
                     f"{name}_size_{low:g}_{high:g}": mean[key] for name, key in keys.items()
                 }
         return metrics
+
+
+@METRICS.register_module()
+class COCOBoxMetric(DOTAMetric):
+    """Scores horizontal boxes by COCO's rules, and writes what DOTAMetric does.
+
+    `fitness`, 0.1 AP50 + 0.9 AP50:95, is what the paper's recipe picks the best checkpoint by.
+    """
+
+    default_prefix = "coco"
+
+    def __init__(self, max_detections: int = MAX_DETECTIONS, **kwargs: Any) -> None:
+        if fixed := kwargs.keys() & {"iou_thrs", "scale_ranges", "eval_mode"}:
+            raise InputError(f"COCO's rules leave no choice of {min(fixed)}.")
+        super().__init__(**kwargs)
+        self.max_detections = max_detections
+
+    def _scores(self, merged: Detections, truth: Mapping[str, Objects]) -> Scores:
+        return score_by_coco(merged, truth, self.max_detections)
+
+    def _headlines(
+        self, scores: Scores, merged: Detections, truth: Mapping[str, Objects]
+    ) -> dict[str, float]:
+        mean = scores.mean
+        return {"fitness": 0.1 * mean["coco_ap50"] + 0.9 * mean["coco_ap50_95"]} | {
+            key: mean[key] for key in report.COCO_COLUMNS if key in mean
+        }

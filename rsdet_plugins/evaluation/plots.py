@@ -9,7 +9,7 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from rsdet_plugins.evaluation.scorer import Scores
+from rsdet_plugins.evaluation.ranking import Scores
 from rsdet_plugins.formats.files import written_whole
 
 _MAX_POINTS = 200
@@ -45,11 +45,12 @@ def plot_losses(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
 
 
 def plot_precision_recall(path: Path, scores: Scores) -> None:
+    protocol = "coco" if scores.is_coco else "voc12"
     lines = {
-        f"{name} (AP {scores.classes[name]['voc12_ap50']:.3f})": curve
-        for name, curve in scores.curves.items()
+        f"{name} (AP {scores.classes[name][f'{protocol}_ap50']:.3f})": rankings[0.5].curve()
+        for name, rankings in scores.rankings.items()
     }
-    title = "Precision and recall at IoU 0.5, with VOC12 AP"
+    title = f"Precision and recall at IoU 0.5, with {protocol.upper()} AP"
     _save(
         path,
         lines,

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from rsdet_plugins.evaluation.scorer import Scores
+from rsdet_plugins.evaluation.ranking import Scores
 from rsdet_plugins.formats.files import written_whole
 
 FORMAT_VERSION = 1
@@ -13,18 +13,33 @@ COLUMNS = {
     "voc12_ap75": "VOC12 AP75",
     "voc12_ap50_95": "VOC12 AP50:95",
 }
+COCO_COLUMNS = {
+    "precision": "P",
+    "recall": "R",
+    "coco_ap50": "AP50",
+    "coco_ap75": "AP75",
+    "coco_ap50_95": "AP50:95",
+    "coco_ap_small": "small",
+    "coco_ap_medium": "medium",
+    "coco_ap_large": "large",
+}
 
 
 def format_table(scores: Scores) -> str:
-    rows = [["class", "objects", "detections", *COLUMNS.values()]]
+    columns = COCO_COLUMNS if scores.is_coco else COLUMNS
+    rows = [["class", "objects", "detections", *columns.values()]]
     for name, values in (*scores.classes.items(), ("mean", scores.mean)):
         counts = [str(values.get(key, "")) for key in ("objects", "detections")]
-        rows.append([name, *counts, *(f"{values[key]:.4f}" if values else "-" for key in COLUMNS)])
+        cells = [f"{values[key]:.4f}" if key in values else "-" for key in columns]
+        rows.append([name, *counts, *cells])
     first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
     lines = [
         "  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in rows
     ]
     lines.append(f"Scenes scored: {scores.scenes}.")
+    if scores.is_coco:
+        cut = scores.mean["score_threshold"]
+        lines.append(f"By COCO's rules. P and R are at IoU 0.5 and score {cut:.3f}, the best F1.")
     if scores.unscored:
         lines.append(
             f"Left out of the mean, having no objects to find: {', '.join(scores.unscored)}."
@@ -33,6 +48,6 @@ def format_table(scores: Scores) -> str:
 
 
 def write_json(path: Path, scores: Scores) -> None:
-    fields = {name: value for name, value in vars(scores).items() if name != "curves"}
+    fields = {name: value for name, value in vars(scores).items() if name != "rankings"}
     with written_whole(path) as draft:
         draft.write_text(json.dumps({"format": FORMAT_VERSION, **fields}, indent=2) + "\n")

@@ -108,6 +108,13 @@ def label_files(folder: Path) -> dict[str, Path]:
     return files_by_stem(folder, {".txt"})
 
 
+def classes_in(folders: Iterable[Path]) -> tuple[str, ...]:
+    """The names in these label folders, sorted. Of a name's spellings, the first stands for all."""
+    files = [path for folder in folders for path in label_files(folder).values()]
+    names = sorted({str(name) for path in files for name in read_labels(path).names}, reverse=True)
+    return tuple(name for _, name in sorted({name.lower(): name for name in names}.items()))
+
+
 def match_label_files(images: Iterable[str], folder: Path | None) -> Mapping[str, Path]:
     """The label file of each image that has one. Says what is left over on either side."""
     if folder is None:

@@ -1,23 +1,20 @@
 """HRSC2016's annotations, class tree and folders."""
 
-import math
-from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
-from xml.etree import ElementTree
+
+import numpy as np
 
 from rsdet_plugins.errors import InputError
-from rsdet_plugins.formats.files import (
-    files_by_stem,
-    find_child,
-    numbered_lines,
-    parsing,
-    read_bytes,
-)
+from rsdet_plugins.formats.files import files_by_stem, find_child
 from rsdet_plugins.formats.images import IMAGE_SUFFIXES
-from rsdet_plugins.formats.records import MAX_COORDINATE, Objects
-from rsdet_plugins.geometry.polygons import boxes_to_polygons
+from rsdet_plugins.formats.records import Objects
+from rsdet_plugins.formats.splits import Sizes, Split, existing_root, listed_files, listed_names
+from rsdet_plugins.formats.xml_labels import difficult_flag, numbers, read_xml
+from rsdet_plugins.geometry.polygons import to_polygons
 
+_ROTATED = ("mbox_cx", "mbox_cy", "mbox_w", "mbox_h", "mbox_ang")
+_HORIZONTAL = ("box_xmin", "box_ymin", "box_xmax", "box_ymax")
 _FIRST_ID = 100000000
 # id: (name, parent), after the dataset's sysdata.xml. Where that draws a class in ASCII art, the
 # name here is a plain one.
@@ -74,53 +71,25 @@ class Annotation(NamedTuple):
     objects: Objects
 
 
-def read_annotation(path: Path, level: int = 1) -> Annotation:
-    def numbers(element: ElementTree.Element, tags: Sequence[str], where: str) -> list[float]:
-        values = []
-        for tag in tags:
-            text = element.findtext(tag, "").strip()
-            try:
-                values.append(float(text))
-            except ValueError:
-                values.append(math.nan)
-            if not abs(values[-1]) <= MAX_COORDINATE:
-                raise InputError(
-                    f"{where}: <{tag}> must be a number within {MAX_COORDINATE:.0e}, got {text!r}."
-                )
-        return values
-
-    with parsing(path, "valid XML"):
-        root = ElementTree.fromstring(read_bytes(path))
+def read_annotation(path: Path, level: int = 1, horizontal: bool = False) -> Annotation:
+    root = read_xml(path)
     width, height = numbers(root, ("Img_SizeWidth", "Img_SizeHeight"), str(path))
     boxes, names, flags = [], [], []
     for index, ship in enumerate(root.iter("HRSC_Object"), 1):
         where = f"{path}, object {index}"
-        boxes.append(numbers(ship, ("mbox_cx", "mbox_cy", "mbox_w", "mbox_h", "mbox_ang"), where))
+        boxes.append(numbers(ship, _HORIZONTAL if horizontal else _ROTATED, where))
         class_id = int(numbers(ship, ["Class_ID"], where)[0]) - _FIRST_ID
         if level > 1 and class_id not in CLASS_TREE:
             raise InputError(f"{where}: unknown Class_ID {class_id + _FIRST_ID}.")
         names.append(_lineage(class_id)[:level][-1] if level > 1 else "ship")
-        has_flag = ship.findtext("difficult", "").strip()
-        flags.append(int(numbers(ship, ["difficult"], where)[0]) if has_flag else 0)
-    objects = Objects.of(boxes_to_polygons(boxes).tolist(), names, flags)
+        flags.append(difficult_flag(ship, where))
+    objects = Objects.of(to_polygons(np.array(boxes)).tolist(), names, flags)
     return Annotation(int(width), int(height), objects)
-
-
-def _listed_names(image_set: Path) -> dict[str, int]:
-    """Each name in a split's list, with its line."""
-    names: dict[str, int] = {}
-    for number, line in numbered_lines(read_bytes(image_set), image_set):
-        names.setdefault(
-            Path(line).stem if Path(line).suffix.lower() in IMAGE_SUFFIXES else line, number
-        )
-    return names
 
 
 def find_samples(root: Path, split: str | Path) -> dict[str, tuple[Path, Path]]:
     """The image and annotation of each sample of a split, given by name or as its list."""
-    if not root.is_dir():
-        raise InputError(f"{root}: no such folder. Point --data-root at HRSC2016.")
-    root = find_child(root, "HRSC2016/HRSC2016", "HRSC2016") or root
+    root = find_child(existing_root(root, "HRSC2016"), "HRSC2016/HRSC2016", "HRSC2016") or root
     image_set = split if isinstance(split, Path) else find_child(root, f"ImageSets/{split}.txt")
     # The download holds its images twice: all together, and in Train (with val) and Test.
     own_folder = "Test" if Path(split).stem == "test" else "Train"
@@ -129,14 +98,20 @@ def find_samples(root: Path, split: str | Path) -> dict[str, tuple[Path, Path]]:
         raise InputError(
             f"{root}: expected FullDataSet/ and ImageSets/{Path(split).stem}.txt there."
         )
-    images = files_by_stem(find_child(folder, "AllImages") or folder / "AllImages", IMAGE_SUFFIXES)
-    labels = files_by_stem(find_child(folder, "Annotations") or folder / "Annotations", {".xml"})
-    names = _listed_names(image_set) if image_set else dict.fromkeys(images, 0)
-    if not names:
-        raise InputError(f"{image_set or folder}: no images are named there.")
-    for name, line in names.items():
-        if name not in images or name not in labels:
-            where = f"{image_set}, line {line}: " if image_set else ""
-            missing = "annotation" if name in images else "image"
-            raise InputError(f"{where}{folder} has no {missing} named {name!r}.")
-    return {name: (images[name], labels[name]) for name in sorted(names)}
+    pictures, xml = (find_child(folder, n) or folder / n for n in ("AllImages", "Annotations"))
+    if image_set:
+        names = listed_names(image_set)
+    elif not (names := dict.fromkeys(files_by_stem(pictures, IMAGE_SUFFIXES), 0)):
+        raise InputError(f"{pictures}: no images there.")
+    images = listed_files(names, image_set, pictures, is_image=True)
+    labels = listed_files(names, image_set, xml, is_image=False)
+    return {name: (image, labels[name]) for name, image in images.items()}
+
+
+def open_split(root: Path, split: str | Path, level: int, horizontal: bool) -> Split:
+    classes, samples = class_names(level), find_samples(root, split)
+
+    def read(_: Sizes) -> dict[str, Objects]:
+        return {n: read_annotation(xml, level, horizontal).objects for n, (_, xml) in samples.items()}
+
+    return Split(classes, {name: image for name, (image, _) in samples.items()}, read)

@@ -24,4 +24,5 @@ def read_predictions(path: Path) -> tuple[Detections, np.ndarray]:
         images, classes = (tuple(stored[key].tolist()) for key in ("images", "classes"))
         ids, labels, scores = (stored[key].ravel() for key in ("image_ids", "labels", "scores"))
         polygons, sizes = stored["polygons"].reshape(-1, 8), stored["image_sizes"].reshape(-1, 2)
-        return Detections(images, classes, ids, labels, scores, polygons), sizes
+        horizontal = bool(stored.get("horizontal", False))
+        return Detections(images, classes, ids, labels, scores, polygons, horizontal), sizes

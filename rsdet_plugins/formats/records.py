@@ -1,9 +1,11 @@
 """Labels and detections as arrays."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
+
+from rsdet_plugins.geometry.polygons import bounds_to_polygons, polygon_bounds
 
 MAX_COORDINATE = 1e9  # readers refuse more
 
@@ -15,13 +17,22 @@ class Objects:
     polygons: np.ndarray  # (N, 8) float64
     names: np.ndarray  # (N,) class names
     difficult: np.ndarray  # (N,) DOTA's flag; objects with any but 0 are not scored
+    areas: np.ndarray = field(default_factory=lambda: np.zeros(0))  # as COCO states them, or NaN
+
+    def __post_init__(self) -> None:
+        if not len(self.areas):
+            object.__setattr__(self, "areas", np.full(len(self.polygons), np.nan))
 
     @classmethod
     def of(
-        cls, polygons: Sequence = (), names: Sequence[str] = (), difficult: Sequence[int] = ()
+        cls,
+        polygons: Sequence = (),
+        names: Sequence[str] = (),
+        difficult: Sequence[int] = (),
+        areas: Sequence[float] = (),
     ) -> "Objects":
-        corners = np.array(polygons, np.float64).reshape(-1, 8)
-        return cls(corners, np.array(names, str), np.array(difficult, np.int64))
+        corners, flags = np.array(polygons, np.float64).reshape(-1, 8), np.array(difficult, np.int64)
+        return cls(corners, np.array(names, str), flags, np.array(areas, np.float64))
 
     @classmethod
     def join(cls, parts: Sequence["Objects"]) -> "Objects":
@@ -32,7 +43,10 @@ class Objects:
         return len(self.polygons)
 
     def __getitem__(self, rows: np.ndarray) -> "Objects":
-        return Objects(self.polygons[rows], self.names[rows], self.difficult[rows])
+        return Objects(*(column[rows] for column in vars(self).values()))
+
+    def as_horizontal(self) -> "Objects":
+        return replace(self, polygons=bounds_to_polygons(polygon_bounds(self.polygons)))
 
 
 @dataclass(frozen=True)
@@ -45,6 +59,7 @@ class Detections:
     labels: np.ndarray  # (N,) indices into `classes`
     scores: np.ndarray  # (N,)
     polygons: np.ndarray  # (N, 8) float64
+    horizontal: bool = False  # whether the model gives only upright boxes
 
     def __len__(self) -> int:
         return len(self.scores)

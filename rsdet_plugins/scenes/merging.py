@@ -13,6 +13,7 @@ from rsdet_plugins.scenes.cutting import CUT_FLAG
 from rsdet_plugins.scenes.grid import Placement, locate_tile
 
 MERGE_IOU = 0.1  # the devkit's
+HORIZONTAL_MERGE_IOU = 0.7  # the horizontal boxes of ships that lie side by side overlap widely
 _EDGE_MARGIN = 4  # pixels from a tile's edge within which a box may have been cut
 # A box is a fragment of another that holds this share of it, is this much larger, and has this
 # share of its score. The last keeps weak, oversized boxes from swallowing good ones.
@@ -64,12 +65,14 @@ def _without_fragments(
 
 
 def merge_detections(
-    on_tiles: Detections, tile_sizes: np.ndarray | None = None, iou_threshold: float = MERGE_IOU
+    on_tiles: Detections, tile_sizes: np.ndarray | None = None, iou_threshold: float | None = None
 ) -> Detections:
     """Detections by scene. Images that are not tiles pass through as they are.
 
     `tile_sizes` holds each image's width and height; without it they come from the names.
     """
+    if iou_threshold is None:
+        iou_threshold = HORIZONTAL_MERGE_IOU if on_tiles.horizontal else MERGE_IOU
     places = [locate_tile(name) for name in on_tiles.images]
     if tile_sizes is None:
         tile_sizes = np.array([place.presumed_size for place in places])

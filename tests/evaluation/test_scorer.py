@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from support import A, B, detections, objects, random_boxes, reference_iou
 
-from rsdet_plugins.evaluation.scorer import score_detections, voc07_ap
+from rsdet_plugins.evaluation.ranking import voc07_ap
+from rsdet_plugins.evaluation.scorer import score_detections
 from rsdet_plugins.formats import hrsc
 from rsdet_plugins.formats.records import Objects
 

@@ -1,0 +1,3 @@
+_base_ = "../rtdetr-r18_500e_hrsc.py"
+
+model = dict(neck=dict(type="S2CCFF", encoder=dict(type="ETB")))

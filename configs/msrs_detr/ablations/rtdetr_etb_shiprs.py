@@ -1,0 +1,3 @@
+_base_ = "../rtdetr-r18_500e_shiprs.py"
+
+model = dict(neck=dict(encoder=dict(type="ETB")))

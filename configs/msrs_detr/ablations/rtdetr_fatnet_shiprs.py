@@ -1,0 +1,3 @@
+_base_ = "../rtdetr-r18_500e_shiprs.py"
+
+model = dict(backbone=dict(type="C2fFATNet"))

@@ -1,0 +1,46 @@
+"""Any convolutional network of timm as a backbone."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import timm
+from mmengine.registry import MODELS
+from torch import Tensor, nn
+
+from rsdet_plugins.errors import InputError
+from rsdet_plugins.models.backbones.imagenet import load_imagenet_weights
+from rsdet_plugins.models.layers.folding import Foldable
+
+
+@MODELS.register_module()
+class TimmBackbone(Foldable):
+    """The maps of timm's `name` at `strides`. `imagenet_weights` is a timm name or a file."""
+
+    def __init__(
+        self,
+        name: str,
+        imagenet_weights: str | None = None,
+        strides: Sequence[int] = (4, 8, 16, 32),
+        options: dict[str, Any] | None = None,
+    ) -> None:
+        super().__init__()
+        if not timm.is_model(name):
+            raise InputError(f"timm has no model named {name!r}.")
+        self.imagenet_weights = imagenet_weights
+        features = dict(features_only=True, **(options or {}))
+        offered = timm.create_model(name, **features).feature_info.reduction()
+        indices = [offered.index(stride) for stride in strides]
+        self.net = timm.create_model(name, out_indices=indices, **features)
+        self.out_channels = self.net.feature_info.channels()
+
+    def init_weights(self) -> None:
+        if self.imagenet_weights:
+            load_imagenet_weights(self.net, self.imagenet_weights)
+
+    def unfolded(self, x: Tensor) -> Sequence[Tensor]:
+        return self.net(x)
+
+    def fold(self) -> nn.Module:
+        from torch.fx.experimental.optimization import fuse
+
+        return fuse(self.net).eval()

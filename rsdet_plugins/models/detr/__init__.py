@@ -1,0 +1,1 @@
+"""RT-DETR's decoder and its training, for horizontal and for oriented boxes."""

@@ -1,0 +1,137 @@
+"""Query selection and the decoder's layers."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from rsdet_plugins.models.detr.box_space import BoxSpace
+from rsdet_plugins.models.layers.attention import DeformableAttention, SelfAttention, mlp
+
+_OFF_PEAK = 3.0  # logits that a token loses in the selection if a neighbour scores higher
+_FAR = 1e-3  # attention that a query pays to one that it does not touch, relative to its twin
+
+
+class ClassScores(nn.Linear):
+    """In float32 whatever the precision, because bf16 would tie many scores."""
+
+    def __init__(self, channels: int, classes: int, bias: float) -> None:
+        super().__init__(channels, classes)
+        nn.init.constant_(self.bias, bias)
+
+    def forward(self, input: Tensor) -> Tensor:
+        with torch.autocast(input.device.type, enabled=False):
+            return super().forward(input.float())
+
+
+def _box_mlp(channels: int, width: int) -> nn.Sequential:
+    layers = mlp(channels, channels, channels, width)
+    for parameter in layers[-1].parameters():
+        nn.init.zeros_(parameter)
+    return layers
+
+
+class Selection(NamedTuple):
+    tokens: Tensor  # (batch, all tokens, channels)
+    logits: Tensor
+    anchors: Tensor
+    chosen: Tensor  # (batch, queries)
+
+
+class QuerySelector(nn.Module):
+    """Scores every token, and proposes a box for the best."""
+
+    def __init__(
+        self, channels: int, classes: int, box_width: int, class_bias: float, peaks: bool
+    ) -> None:
+        super().__init__()
+        self.peaks = peaks
+        self.embed, self.norm = nn.Linear(channels, channels), nn.LayerNorm(channels)
+        nn.init.xavier_uniform_(self.embed.weight)
+        self.scores = ClassScores(channels, classes, class_bias)
+        self.deltas = _box_mlp(channels, box_width)
+
+    @staticmethod
+    def _favour_peaks(best: Tensor, shapes: Sequence[tuple[int, int]]) -> Tensor:
+        levels = best[:, None].split([height * width for height, width in shapes], -1)
+        around = [
+            F.max_pool2d(level.unflatten(-1, shape), 3, 1, 1).flatten(1)
+            for level, shape in zip(levels, shapes, strict=True)
+        ]
+        return best - _OFF_PEAK * (best < torch.cat(around, 1))
+
+    def forward(self, memory: Tensor, space: BoxSpace, count: int) -> Selection:
+        anchors, valid = space.anchors()
+        tokens = self.norm(self.embed(memory if valid is None else memory * valid[:, None]))
+        logits = self.scores(tokens)
+        best = logits.detach().amax(-1)
+        if self.peaks:
+            best = self._favour_peaks(best, space.shapes)
+        return Selection(tokens, logits, anchors, best.topk(min(count, len(anchors))).indices)
+
+    def propose(self, tokens: Tensor, anchors: Tensor, space: BoxSpace) -> Tensor:
+        return space.propose(anchors, self.deltas(tokens).float())
+
+
+class Relations(NamedTuple):
+    """How queries stand to each other, so that the decoder need not learn that from positions."""
+
+    rivalry: Tensor  # (batch, queries, 3), added to each query through a linear layer
+    attention_bias: Tensor
+
+    @classmethod
+    def of(cls, boxes: Tensor, logits: Tensor, space: BoxSpace) -> "Relations":
+        """`logits` are of the last queries. Those before them are noisy, and have no rivals."""
+        likeness = space.similarity(boxes[:, :, None], boxes[:, None])
+        score, count = logits.detach().amax(-1), logits.shape[1]
+        order = torch.arange(count, device=boxes.device)
+        is_tied = (score[:, None] == score[..., None]) & (order < order[:, None])
+        outranks = (score[:, None] > score[..., None]) | is_tied
+        closest = (likeness[:, -count:, -count:] * outranks).amax(-1)
+        rivalry = torch.stack([closest, closest**2, score.sigmoid()], -1)
+        padded = F.pad(rivalry, (0, 0, boxes.shape[1] - count, 0))
+        return cls(padded, (likeness + _FAR).log()[:, None])
+
+
+class DecoderLayer(nn.Module):
+    """Post-norm, with its own predictors."""
+
+    def __init__(
+        self,
+        attention: DeformableAttention,
+        ffn_channels: int,
+        scores: ClassScores,
+        box_width: int,
+        relations: bool,
+    ) -> None:
+        super().__init__()
+        channels = scores.in_features
+        self.rivalry = nn.Linear(3, channels) if relations else None
+        self.self_attention = SelfAttention(channels, attention.heads)
+        self.cross_attention = attention
+        self.ffn = mlp(channels, ffn_channels, channels)
+        self.norms = nn.ModuleList(nn.LayerNorm(channels) for _ in range(3))
+        self.scores, self.deltas = scores, _box_mlp(channels, box_width)
+
+    def forward(
+        self,
+        queries: Tensor,
+        positions: Tensor,
+        boxes: Tensor,
+        logits: Tensor | None,
+        memory: Tensor,
+        space: BoxSpace,
+        bias: Tensor | None,
+    ) -> Tensor:
+        if self.rivalry is not None and logits is not None:
+            rivalry, nearness = Relations.of(boxes, logits, space)
+            queries = queries + self.rivalry(4 * rivalry)
+            bias = nearness if bias is None else nearness + bias
+        queries = self.norms[0](queries + self.self_attention(queries, positions, bias))
+        locate = partial(space.locate, boxes)
+        seen = self.cross_attention(queries + positions, memory, space.shapes, locate)
+        queries = self.norms[1](queries + seen)
+        return self.norms[2](queries + self.ffn(queries))

@@ -1,0 +1,121 @@
+"""The convolutional blocks of RT-DETR and MSRS-DETR."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from rsdet_plugins.models.layers.folding import Foldable
+
+Activation = type[nn.SiLU] | type[nn.ReLU] | type[nn.Identity]
+
+
+def batch_norm(channels: int) -> nn.BatchNorm2d:
+    return nn.BatchNorm2d(channels, eps=1e-3, momentum=0.03)
+
+
+def _absorb(kernel: Tensor, norm: nn.BatchNorm2d) -> tuple[Tensor, Tensor]:
+    """The kernel and bias of a convolution and the norm after it."""
+    assert norm.running_mean is not None and norm.running_var is not None
+    gain = norm.weight * (norm.running_var + norm.eps).rsqrt()
+    return kernel * gain[:, None, None, None], norm.bias - norm.running_mean * gain
+
+
+def _plain(kernel: Tensor, bias: Tensor, stride: int, activation: Activation) -> nn.Module:
+    out_channels, in_channels, size, _ = kernel.shape
+    conv = nn.Conv2d(in_channels, out_channels, size, stride, size // 2, device="meta")
+    conv.weight = nn.Parameter(kernel.contiguous(memory_format=torch.channels_last))
+    conv.bias = nn.Parameter(bias)
+    return nn.Sequential(conv, activation(inplace=True)).eval()
+
+
+class ConvNorm(Foldable):
+    """A convolution without bias, BN and an activation."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        size: int = 1,
+        stride: int = 1,
+        activation: Activation = nn.SiLU,
+    ) -> None:
+        super().__init__()
+        self.conv = nn.Conv2d(in_channels, out_channels, size, stride, size // 2, bias=False)
+        self.norm = batch_norm(out_channels)
+        self.activation = activation()
+
+    def unfolded(self, x: Tensor) -> Tensor:
+        return self.activation(self.norm(self.conv(x)))
+
+    def fold(self) -> nn.Module:
+        kernel, bias = _absorb(self.conv.weight, self.norm)
+        return _plain(kernel, bias, self.conv.stride[0], type(self.activation))
+
+
+class RepConv(Foldable):
+    """Sums a 3x3 branch, a 1x1 branch and, with `identity`, a BN. Folds into one 3x3."""
+
+    def __init__(self, channels: int, identity: bool = True) -> None:
+        super().__init__()
+        self.wide = nn.Sequential(
+            nn.Conv2d(channels, channels, 3, padding=1, bias=False), batch_norm(channels)
+        )
+        self.narrow = nn.Sequential(
+            nn.Conv2d(channels, channels, 1, bias=False), batch_norm(channels)
+        )
+        self.identity = batch_norm(channels) if identity else None
+
+    def unfolded(self, x: Tensor) -> Tensor:
+        total = self.wide(x) + self.narrow(x)
+        return F.silu(total if self.identity is None else total + self.identity(x))
+
+    def fold(self) -> nn.Module:
+        (wide, wide_norm), (narrow, narrow_norm) = self.wide, self.narrow
+        kernel, bias = _absorb(wide.weight, wide_norm)
+        points = [_absorb(narrow.weight, narrow_norm)]
+        if self.identity is not None:
+            points.append(_absorb(torch.ones_like(bias).diag()[..., None, None], self.identity))
+        for point, point_bias in points:
+            kernel, bias = kernel + F.pad(point, (1, 1, 1, 1)), bias + point_bias
+        return _plain(kernel, bias, 1, nn.SiLU)
+
+
+class RepC3(nn.Module):
+    """The neck's fusion block: a chain of RepConvs beside a bypass."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        depth: int = 3,
+        expansion: float = 0.5,
+        identity: bool = True,
+    ) -> None:
+        super().__init__()
+        hidden = int(out_channels * expansion)
+        self.enter, self.bypass = ConvNorm(in_channels, hidden), ConvNorm(in_channels, hidden)
+        self.chain = nn.Sequential(*(RepConv(hidden, identity) for _ in range(depth)))
+        self.leave = nn.Identity() if hidden == out_channels else ConvNorm(hidden, out_channels)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.leave(self.chain(self.enter(x)) + self.bypass(x))
+
+
+class C2f(nn.Module):
+    """Splits a map in halves, chains units from the second, and joins every map on the way."""
+
+    def __init__(self, channels: int, depth: int, unit: Callable[[int], nn.Module]) -> None:
+        super().__init__()
+        self.enter = ConvNorm(channels, channels)
+        self.units = nn.ModuleList(unit(channels // 2) for _ in range(depth))
+        self.leave = ConvNorm((depth + 2) * (channels // 2), channels)
+
+    def forward(self, x: Tensor) -> Tensor:
+        maps = [self.enter(x)]
+        x = maps[0].chunk(2, 1)[1].contiguous(memory_format=torch.channels_last)
+        for unit in self.units:
+            x = unit(x)
+            maps.append(x)
+        return self.leave(torch.cat(maps, 1))

@@ -1,0 +1,79 @@
+"""RT-DETR's hybrid encoder, and MSRS-DETR's with a finer level."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from mmengine.registry import MODELS
+from torch import Tensor, nn
+
+from rsdet_plugins.models.layers.conv import ConvNorm, RepC3
+
+
+@MODELS.register_module()
+class CCFF(nn.Module):
+    """Runs `encoder` on the coarsest map, then fuses the last three maps down and up again.
+
+    `depth`, `expansion` and `identity` are those of each RepC3.
+    """
+
+    strides: Sequence[int] = (8, 16, 32)
+
+    def __init__(
+        self,
+        in_channels: Sequence[int],
+        channels: int = 256,
+        encoder: Mapping[str, Any] | None = None,
+        depth: int = 3,
+        expansion: float = 0.5,
+        identity: bool = True,
+    ) -> None:
+        super().__init__()
+        levels = len(self.strides)
+        self.out_channels = [channels // 2 if stride < 8 else channels for stride in self.strides]
+        self.projections = nn.ModuleList(
+            ConvNorm(width, channels, activation=nn.Identity) for width in in_channels[-levels:]
+        )
+        self.encoder = MODELS.build({"type": "AIFI", "channels": channels, **(encoder or {})})
+        block: dict[str, Any] = dict(depth=depth, expansion=expansion, identity=identity)
+        self.upsample = nn.Upsample(scale_factor=2)
+        # From coarse to fine. The step to stride 4 has no lateral convolution.
+        self.laterals = nn.ModuleList(
+            ConvNorm(channels, channels) if stride > 8 else nn.Identity()
+            for stride in self.strides[:0:-1]
+        )
+        self.top_down = nn.ModuleList(
+            RepC3(2 * channels, width, **block) for width in self.out_channels[-2::-1]
+        )
+        self.downsamples = nn.ModuleList(
+            ConvNorm(width, channels, 3, 2) for width in self.out_channels[:-1]
+        )
+        self.bottom_up = nn.ModuleList(
+            RepC3(2 * channels, channels, **block) for _ in range(levels - 1)
+        )
+
+    def _encode(self, coarsest: Tensor) -> Tensor:
+        if not getattr(self.encoder, "needs_float32", False):
+            return self.laterals[0](self.encoder(coarsest)).to(coarsest.dtype)
+        with torch.autocast(coarsest.device.type, enabled=False):  # until a norm has tamed it
+            return self.laterals[0](self.encoder(coarsest)).to(coarsest.dtype)
+
+    def forward(self, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
+        taken = zip(self.projections, inputs[-len(self.strides) :], strict=True)
+        *finer, x = (projection(level) for projection, level in taken)
+        passed = []
+        for index, (fuse, level) in enumerate(zip(self.top_down, reversed(finer), strict=True)):
+            passed.append(self.laterals[index](x) if index else self._encode(x))
+            enlarged = self.upsample(passed[-1])[..., : level.shape[2], : level.shape[3]]
+            x = fuse(torch.cat([enlarged, level], 1))
+        outputs = [x]
+        for downsample, fuse in zip(self.downsamples, self.bottom_up, strict=True):
+            outputs.append(fuse(torch.cat([downsample(outputs[-1]), passed.pop()], 1)))
+        return tuple(outputs)
+
+
+@MODELS.register_module()
+class S2CCFF(CCFF):
+    """Also fuses the stride-4 map, and returns it at half the width."""
+
+    strides = (4, 8, 16, 32)
