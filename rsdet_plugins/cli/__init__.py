@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 
 from rsdet_plugins import __version__
-from rsdet_plugins.cli import demo, evaluate, publish, split, test, train
+from rsdet_plugins.cli import demo, evaluate, publish, split, sweep, test, train
 from rsdet_plugins.cli.failures import explain
 from rsdet_plugins.errors import StoppedBySignal
 
@@ -16,7 +16,7 @@ def parse_command(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser("rsdet", description="Find ships in satellite images.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (train, test, evaluate, split, publish, demo):
+    for module in (train, test, evaluate, split, sweep, publish, demo):
         name = module.__name__.rpartition(".")[2]
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.add_arguments(command)
@@ -44,7 +44,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     handler.addFilter(_SayOnce())
     logger.addHandler(handler)
     try:
-        args.run(args)
+        return args.run(args) or 0
     except StoppedBySignal as stop:
         print("Stopped, with progress saved. Add --resume to go on.", file=sys.stderr)
         return 128 + stop.number
@@ -58,4 +58,3 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 2
     finally:
         logger.removeHandler(handler)
-    return 0

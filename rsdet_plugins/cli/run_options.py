@@ -1,10 +1,11 @@
-"""The options that `train` and `test` share."""
+"""The options that commands share."""
 
 import argparse
 import os
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from rsdet_plugins.errors import InputError
 from rsdet_plugins.formats.files import prepare_folder
@@ -23,6 +24,23 @@ _NOT_THE_USERS_CONCERN = (
 )
 
 
+def positive(text: str) -> int:
+    if not text.isdigit() or not int(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
+
+
+def add_cfg_options(parser: "argparse._ActionsContainer") -> None:
+    parser.add_argument(
+        "--cfg-options",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="KEY=VALUE",
+        help="override config values, as in train_cfg.max_epochs=3",
+    )
+
+
 def add_run_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("config", help="a config file, or the name of a shipped one")
     parser.add_argument("--data-root", metavar="DIR", help="the dataset, as downloaded or tiled")
@@ -36,34 +54,37 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--amp", dest="precision", action="store_const", const="auto", help="--precision auto"
     )
-    parser.add_argument(
-        "--cfg-options",
-        nargs="+",
-        action="extend",
-        default=[],
-        metavar="KEY=VALUE",
-        help="override config values, as in train_cfg.max_epochs=3",
-    )
+    add_cfg_options(parser)
     parser.add_argument("--launcher", choices=["none", "pytorch", "slurm", "mpi"], default="none")
     parser.add_argument("--local-rank", "--local_rank", default="0", help=argparse.SUPPRESS)
 
 
-def config_from(args: argparse.Namespace) -> "Config":
+def parse_options(options: Sequence[str]) -> dict[str, Any]:
+    from mmengine.config import DictAction
+
+    for option in options:
+        if "=" not in option:
+            raise InputError(f"Each option takes KEY=VALUE, got {option!r}.")
+    parsed = argparse.Namespace()
+    DictAction([], "options")(None, parsed, options)
+    return parsed.options
+
+
+def hide_stack_warnings() -> None:
     import rsdet_plugins.formats.images  # noqa: F401  (explains a broken OpenCV; mmcv would not)
 
-    # isort: split
-    from mmengine.config import DictAction
+    for notice in _NOT_THE_USERS_CONCERN:
+        warnings.filterwarnings("ignore", notice)
+
+
+def config_from(args: argparse.Namespace) -> "Config":
+    hide_stack_warnings()
 
     from rsdet_plugins.engine.config import load_config
 
-    for option in args.cfg_options:
-        if "=" not in option:
-            raise InputError(f"--cfg-options takes KEY=VALUE, got {option!r}.")
-    DictAction([], "options")(None, args, args.cfg_options)
     os.environ.setdefault("LOCAL_RANK", args.local_rank)
-    for notice in _NOT_THE_USERS_CONCERN:
-        warnings.filterwarnings("ignore", notice)
-    cfg = load_config(args.config, args.options, args.data_root, args.work_dir, args.precision)
+    options = parse_options(args.cfg_options)
+    cfg = load_config(args.config, options, args.data_root, args.work_dir, args.precision)
     cfg.launcher = args.launcher
     prepare_folder(Path(cfg.work_dir))
     return cfg

@@ -38,34 +38,20 @@ def run(args: argparse.Namespace) -> None:
 
     from mmdet.evaluation import DumpDetResults
 
-    from rsdet_plugins.engine import config, data_checks
-    from rsdet_plugins.engine.runner import build_runner
+    from rsdet_plugins.engine import config, running
 
     if args.split:
         config.set_split(cfg.test_dataloader, args.split)
-    test = data_checks.peek_datasets(cfg, "test_dataloader")
-    config.set_class_count(cfg.model, len(data_checks.common_classes(test)))
-    if not (
-        args.submission or args.show_dir or args.out or "format_only" in str(cfg.test_evaluator)
-    ):
-        data_checks.check_labelled(
-            test, "Pass --submission or --show-dir, or choose another --split."
-        )
-    cfg.load_from, cfg.resume = args.checkpoint, False
-
-    runner = build_runner(cfg)
-    has_metric = runner.keep_results(
-        "test",
-        out_dir=runner.log_dir,  # this command's own, so no earlier predictions are overwritten
+    has_output = args.submission or args.show_dir or args.out
+    runner = running.ready_to_test(
+        cfg,
+        args.checkpoint,
+        needs_labels=not (has_output or "format_only" in str(cfg.test_evaluator)),
         submission=args.submission,
         overwrite=args.overwrite,
         show_dir=args.show_dir,
         show_score_thr=args.show_score_thr,
     )
-    if not has_metric and (args.submission or args.show_dir):
-        raise InputError(
- "--submission and --show-dir need DOTAMetric or COCOBoxMetric as the test_evaluator."
-)
     if args.out:
         runner.test_evaluator.metrics.append(DumpDetResults(out_file_path=args.out))
     runner.test()

@@ -1,8 +1,6 @@
 """Train a detector from a config."""
 
 import argparse
-import os
-from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -55,22 +53,8 @@ def run(args: argparse.Namespace) -> None:
     cfg = config_from(args)
     _apply_options(cfg, args)
 
-    from rsdet_plugins.engine import config, data_checks, run_folder
-    from rsdet_plugins.engine.runner import build_runner
+    from rsdet_plugins.engine.running import train
 
-    folder = Path(cfg.work_dir)
-    if not cfg.get("resume"):
-        run_folder.check_unused(folder)
-    train = data_checks.peek_datasets(cfg, "train_dataloader")
-    val = data_checks.peek_datasets(cfg, "val_dataloader")
-    if not args.allow_overlap:
-        data_checks.check_held_out(cfg, train, val)
-    data_checks.check_labelled(val, "Choose another --val-split, or none.")
-    config.set_class_count(cfg.model, len(data_checks.common_classes([*train, *val])))
-
-    is_first_process = os.environ.get("RANK", os.environ.get("SLURM_PROCID", "0")) == "0"
-    with run_folder.claimed(folder) if is_first_process else nullcontext():
-        runner = build_runner(cfg)
-        runner.keep_results("val", out_dir=folder / "val")
-        runner.train()
-    runner.logger.info(f"Finished. The checkpoints, metrics, curves and samples are in {folder}")
+    train(cfg, args.allow_overlap).logger.info(
+        f"Finished. The checkpoints, metrics, curves and samples are in {Path(cfg.work_dir)}"
+    )

@@ -51,6 +51,7 @@ def _warp_rotated(
 class RandomWarp(BaseTransform):
     """Zooms, turns and shifts an image into a frame of `size` (width, height), in one resampling.
 
+    `zoom` is a uniform range, or (least, likeliest, most) on a log scale.
     `shift` is a share of the frame. `turn` is "none", "right_angles", or "any" for rotated boxes.
     With chance `mosaic`, four images share the frame. With chance `focus`, an image is placed to
     show one of its objects; if it is not, and `roam` is set, any part of it may show.
@@ -87,7 +88,8 @@ class RandomWarp(BaseTransform):
 
     def _matrix(self, sample: Mapping[str, Any], size: np.ndarray) -> np.ndarray:
         turns = {"none": 0, "right_angles": random.randint(4) / 4, "any": random.rand()}
-        angle, zoom = 2 * np.pi * turns[self.now["turn"]], random.uniform(*self.now["zoom"])
+        angle, zooms = 2 * np.pi * turns[self.now["turn"]], self.now["zoom"]
+        zoom = random.uniform(*zooms) if len(zooms) == 2 else np.exp(random.triangular(*np.log(zooms)))
         linear = zoom * np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
         extent, centres = np.array(sample["img"].shape[1::-1]), sample["gt_bboxes"].centers.numpy()
         source = extent / 2

@@ -20,15 +20,17 @@ class OrientedDataset(BaseDataset, ABC):
 
     In test mode, `metainfo` also gives the metric `scenes` (each name's image, or None if there are
     only tiles) and `truth` (each labelled scene's objects). Training uses difficult objects too,
-    unless their flag is above `diff_thr`.
+    unless their flag is above `diff_thr`. `max_images` keeps only the first so many images or tiles.
+    `gsd` is the images' usual ground resolution in metres a pixel, which `predict` resamples to.
     """
 
     def __init__(
-        self, horizontal: bool = False, diff_thr: int = 100, backend_args: None = None, **kwargs: Any
+        self, horizontal: bool = False, max_images: int | None = None, gsd: float | None = None, diff_thr: int = 100, backend_args: None = None, **kwargs: Any
     ) -> None:
         if backend_args is not None:
             raise InputError("Datasets are read from local folders; set backend_args=None.")
-        self.horizontal, self.diff_thr = horizontal, diff_thr
+        self.horizontal, self.max_images, self.diff_thr = horizontal, max_images, diff_thr
+        self.gsd = gsd
         super().__init__(**kwargs)
 
     @abstractmethod
@@ -90,12 +92,13 @@ class OrientedDataset(BaseDataset, ABC):
 
     def filter_data(self) -> list[dict[str, Any]]:
         if self.test_mode:
-            return self.data_list
+            return self.data_list[: self.max_images]
         with_objects = [sample for sample in self.data_list if sample["instances"]]
         if not with_objects:
             classes = ", ".join(self._metainfo["classes"])
             raise InputError(f"{self.data_root}: the training labels have no object of {classes}.")
-        return with_objects if (self.filter_cfg or {}).get("filter_empty_gt") else self.data_list
+        only_those = (self.filter_cfg or {}).get("filter_empty_gt")
+        return (with_objects if only_those else self.data_list)[: self.max_images]
 
     def get_cat_ids(self, idx: int) -> list[int]:
         return [instance["bbox_label"] for instance in self.get_data_info(idx)["instances"]]

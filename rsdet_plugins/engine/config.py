@@ -54,12 +54,12 @@ def stock_config(name: str) -> Config:
     return cfg
 
 
-def _dicts(node: Any) -> Iterator[dict]:
+def nested_dicts(node: Any) -> Iterator[dict]:
     if isinstance(node, dict):
         yield node
     if isinstance(node, dict | list | tuple):
         for child in node.values() if isinstance(node, dict) else node:
-            yield from _dicts(child)
+            yield from nested_dicts(child)
 
 
 def dataset_configs(loader: Mapping[str, Any] | None) -> list[dict]:
@@ -106,7 +106,7 @@ def add_tensorboard(cfg: Config) -> None:
 
 def set_class_count(model: dict, count: int) -> None:
     for name, part in model.items():
-        for node in _dicts(part):
+        for node in nested_dicts(part):
             if "num_classes" in node and name != "rpn_head":
                 node["num_classes"] = count
 

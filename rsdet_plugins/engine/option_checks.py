@@ -46,9 +46,14 @@ def _arguments_of_type(name: Any) -> set[str]:
     return {argument for registry in registries for argument in _arguments(registry.get(name))}
 
 
+def runner_keys() -> set[str]:
+    """The top-level keys that have an effect. Any other is only a variable."""
+    return _arguments(Runner) | _MORE_TOP_LEVEL
+
+
 def _schema(path: list[str], node: Mapping[str, Any]) -> set[str]:
     if not path:
-        return _arguments(Runner) | _MORE_TOP_LEVEL
+        return runner_keys()
     if path[-1].endswith("_dataloader"):
         return _arguments(DataLoader) | {"num_batch_per_epoch"}
     return _arguments_of_type(node["type"]) if "type" in node else set()
@@ -67,7 +72,7 @@ def check_options(cfg: Mapping[str, Any], options: Mapping[str, Any]) -> None:
         parts, node = key.split("."), cfg
         if parts[0] == "data_root":
             raise InputError("--cfg-options data_root would change nothing. Use --data-root.")
-        if parts[0] in cfg and parts[0] not in _schema([], cfg):
+        if parts[0] in cfg and parts[0] not in runner_keys():
             raise InputError(
                 f"--cfg-options: '{parts[0]}' is only a variable in the config file, so setting it "
                 "changes nothing. Set the keys that use it."

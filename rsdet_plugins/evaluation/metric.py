@@ -173,6 +173,7 @@ class DOTAMetric(BaseMetric):
         if not scores.mean:
             print_log("These images have no labelled objects, so there is no score.", "current")
             return {}
+        self.scores, self.scenes = scores, list(truth)
         print_log("\n" + report.format_table(scores), "current")
         if self.out_dir:
             report.write_json(self.out_dir / "scores.json", scores)

@@ -15,18 +15,27 @@ from rsdet_plugins.formats.files import written_whole
 _MAX_POINTS = 200
 
 
-def _save(path: Path, lines: Mapping[str, tuple[np.ndarray, np.ndarray]], **look: Any) -> None:
+def literal(text: str) -> str:
+    """Matplotlib would read text between dollar signs as mathematics."""
+    return text.replace("$", r"\$")
+
+
+def save_figure(path: Path, figure: Figure) -> None:
+    with written_whole(path) as draft:
+        figure.savefig(draft, format="png", dpi=110)
+
+
+def plot_lines(path: Path, lines: Mapping[str, tuple[np.ndarray, np.ndarray]], **look: Any) -> None:
     figure = Figure((8, 4.5), layout="constrained")
     axes: Axes = figure.subplots()
     colours = colormaps["tab10"]
     for index, (name, (x, y)) in enumerate(lines.items()):
         style = ("-", "--", ":", "-.")[index // 10 % 4]
-        axes.plot(x, y, style, color=colours(index % 10), label=name.replace("$", r"\$"))
+        axes.plot(x, y, style, color=colours(index % 10), label=literal(name))
     axes.set(**look)
     axes.grid(alpha=0.3)
     figure.legend(loc="outside right upper", fontsize="small", ncols=1 + len(lines) // 22)
-    with written_whole(path) as draft:
-        figure.savefig(draft, format="png", dpi=110)
+    save_figure(path, figure)
 
 
 def plot_losses(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
@@ -41,7 +50,7 @@ def plot_losses(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
             lines[name] = means[:, 0], means[:, 1]
     if lines:
         label = "Loss" if window == 1 else f"Loss, mean of {window} steps"
-        _save(path, lines, xlabel="Step", ylabel=label, yscale="log")
+        plot_lines(path, lines, xlabel="Step", ylabel=label, yscale="log")
 
 
 def plot_precision_recall(path: Path, scores: Scores) -> None:
@@ -51,7 +60,7 @@ def plot_precision_recall(path: Path, scores: Scores) -> None:
         for name, rankings in scores.rankings.items()
     }
     title = f"Precision and recall at IoU 0.5, with {protocol.upper()} AP"
-    _save(
+    plot_lines(
         path,
         lines,
         title=title,

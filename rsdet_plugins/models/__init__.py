@@ -11,6 +11,7 @@ from rsdet_plugins.models.layers.attention import AIFI
 from rsdet_plugins.models.layers.etb import ETB
 from rsdet_plugins.models.necks.ccff import CCFF, S2CCFF
 from rsdet_plugins.models.necks.efpn import eFPN
+from rsdet_plugins.models.necks.fpn_p0 import FPNP0
 from rsdet_plugins.models.roi_heads.mroi import MRoI
 from rsdet_plugins.models.roi_heads.rcf_head import RCFHead
 
@@ -19,6 +20,7 @@ __all__ = [
     "CCFF",
     "ETB",
     "FCCM",
+    "FPNP0",
     "MRPN",
     "RTDETR",
     "S2CCFF",

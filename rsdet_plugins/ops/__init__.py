@@ -5,7 +5,7 @@
 
 from rsdet_plugins.ops.focal_loss import sigmoid_focal_loss
 from rsdet_plugins.ops.iou import box_iou_quadri, box_iou_rotated, diff_iou_rotated_2d
-from rsdet_plugins.ops.roi_pooling import roi_align, roi_align_rotated
+from rsdet_plugins.ops.roi_pooling import riroi_align_rotated, roi_align, roi_align_rotated
 from rsdet_plugins.ops.suppression import batched_nms, nms, nms_quadri, nms_rotated
 
 __all__ = [
@@ -16,6 +16,7 @@ __all__ = [
     "nms",
     "nms_quadri",
     "nms_rotated",
+    "riroi_align_rotated",
     "roi_align",
     "roi_align_rotated",
     "sigmoid_focal_loss",

@@ -19,6 +19,11 @@ def _rotated_layer_forward(self: Any, input: Tensor, rois: Tensor) -> Tensor:
     return ops.roi_align_rotated(input, rois, self.output_size, *options)
 
 
+def _invariant_layer_forward(self: Any, features: Tensor, rois: Tensor) -> Tensor:
+    options = (self.spatial_scale, self.num_samples, self.num_orientations, self.clockwise)
+    return ops.riroi_align_rotated(features, rois, self.out_size, *options)
+
+
 def _is_placeholder(value: object, module: ModuleType) -> bool:
     """Whether this is what a stock module defines when it cannot import an op."""
     return (
@@ -32,6 +37,7 @@ def serve_ops() -> None:
     stock = sys.modules["mmcv.ops"]
     STOCK_OPS.update({name: getattr(stock, name) for name in ops.__all__})
     stock.RoIAlignRotated.forward = _rotated_layer_forward
+    stock.RiRoIAlignRotated.forward = _invariant_layer_forward
     for module_name, module in list(sys.modules.items()):
         if not module_name.startswith(("mmcv.ops", "mmdet.", "mmrotate.")):
             continue

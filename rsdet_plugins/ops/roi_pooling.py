@@ -110,6 +110,27 @@ def roi_align_rotated(
     return _pool(input, rois[:, 0], boxes, output_size, sampling_ratio)
 
 
+def riroi_align_rotated(
+    features: Tensor,
+    rois: Tensor,
+    out_size: int | tuple[int, int],
+    spatial_scale: float,
+    num_samples: int = 0,
+    num_orientations: int = 8,
+    clockwise: bool = False,
+) -> Tensor:
+    """ReDet's pooling: each run of `num_orientations` channels also turns by the RoI's angle."""
+    pooled = roi_align_rotated(features, rois, out_size, spatial_scale, num_samples, False, clockwise)
+    turns = rois.detach().reshape(-1, 6)[:, 5, None, None] * (num_orientations / (2 * torch.pi))
+    order = torch.arange(num_orientations, device=rois.device)
+    # As in mmcv, the fraction of a step counts against the whole steps.
+    apart = (order[:, None] - order + turns.floor()) % num_orientations
+    mixing = (apart == 0) * (1 - turns % 1) + (apart == 1 % num_orientations) * (turns % 1)
+    by_run = pooled.permute(0, 2, 3, 1).unflatten(-1, (-1, num_orientations))
+    mixed = by_run.flatten(1, 3) @ mixing.to(pooled.dtype)
+    return mixed.view(by_run.shape).flatten(3).permute(0, 3, 1, 2)
+
+
 def roi_align(
     input: Tensor,
     rois: Tensor,

@@ -1,7 +1,6 @@
 """Any convolutional network of timm as a backbone."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import timm
 from mmengine.registry import MODELS
@@ -21,16 +20,14 @@ class TimmBackbone(Foldable):
         name: str,
         imagenet_weights: str | None = None,
         strides: Sequence[int] = (4, 8, 16, 32),
-        options: dict[str, Any] | None = None,
     ) -> None:
         super().__init__()
         if not timm.is_model(name):
             raise InputError(f"timm has no model named {name!r}.")
         self.imagenet_weights = imagenet_weights
-        features = dict(features_only=True, **(options or {}))
-        offered = timm.create_model(name, **features).feature_info.reduction()
+        offered = timm.create_model(name, features_only=True).feature_info.reduction()
         indices = [offered.index(stride) for stride in strides]
-        self.net = timm.create_model(name, out_indices=indices, **features)
+        self.net = timm.create_model(name, out_indices=indices, features_only=True)
         self.out_channels = self.net.feature_info.channels()
 
     def init_weights(self) -> None:

@@ -38,10 +38,10 @@ class SelfAttention(nn.Module):
 
 
 class _ChannelsFirstLinear(nn.Linear):
-    """Returns (batch, channels, tokens), which `grid_sample` reads without another copy."""
+    """On (batch, channels, tokens), the layout that `grid_sample` reads and differentiates."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return torch.baddbmm(self.bias[:, None], self.weight.expand(len(input), -1, -1), input.mT)
+        return torch.bmm(self.weight.expand(len(input), -1, -1), input).float() + self.bias[:, None]
 
 
 class DeformableAttention(nn.Module):
@@ -73,20 +73,24 @@ class DeformableAttention(nn.Module):
         shapes: Sequence[tuple[int, int]],
         locate: Callable[[Tensor], Tensor],
     ) -> Tensor:
-        """`locate` maps (batch, queries, n, 2) offsets, in box sides, to fractions of the image."""
+        """`memory` is (batch, channels, tokens).
+
+        `locate` maps (batch, queries, n, 2) offsets, in box sides, to fractions of the image.
+        """
         batch, count, channels = queries.shape
         offsets = self.offsets(queries).float().view(batch, count, -1, 2) / (2 * self.points)
         grid = (2 * locate(offsets) - 1).view(batch, count, self.heads, self.levels, -1, 2)
         grid = grid.permute(3, 0, 2, 4, 1, 5).flatten(1, 2)
         weights = self.weights(queries).float().view(batch, count, self.heads, -1).softmax(-1)
-        weights = weights.permute(0, 2, 3, 1).reshape(batch * self.heads, 1, -1, count)
-        values = self.value(memory).float().view(batch * self.heads, channels // self.heads, -1)
+        weights = weights.permute(0, 2, 3, 1).contiguous().view(batch * self.heads, 1, -1, count)
+        values = self.value(memory).view(batch * self.heads, channels // self.heads, -1)
         levels = values.split([height * width for height, width in shapes], -1)
         samples = [
             F.grid_sample(level.unflatten(-1, shape), points, align_corners=False)
             for level, shape, points in zip(levels, shapes, grid, strict=True)
         ]
-        return self.out((torch.cat(samples, 2) * weights).sum(2).view(batch, channels, count).mT)
+        summed = (torch.cat(samples, 2) * weights).sum(2)
+        return self.out(summed.view(batch, channels, count).mT)
 
 
 @MODELS.register_module()

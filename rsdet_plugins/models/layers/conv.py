@@ -1,6 +1,7 @@
 """The convolutional blocks of RT-DETR and MSRS-DETR."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +14,22 @@ Activation = type[nn.SiLU] | type[nn.ReLU] | type[nn.Identity]
 
 def batch_norm(channels: int) -> nn.BatchNorm2d:
     return nn.BatchNorm2d(channels, eps=1e-3, momentum=0.03)
+
+
+class DenseGradient(torch.autograd.Function):
+    """Passes its gradient on as dense channels-last.
+
+    After a join or a flattening it is not, and the backward passes of BN and of
+    upsampling then take ten times as long.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> Tensor:
+        return x.view_as(x)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        return gradient.contiguous(memory_format=torch.channels_last)
 
 
 def _absorb(kernel: Tensor, norm: nn.BatchNorm2d) -> tuple[Tensor, Tensor]:
@@ -47,7 +64,7 @@ class ConvNorm(Foldable):
         self.activation = activation()
 
     def unfolded(self, x: Tensor) -> Tensor:
-        return self.activation(self.norm(self.conv(x)))
+        return DenseGradient.apply(self.activation(self.norm(self.conv(x))))
 
     def fold(self) -> nn.Module:
         kernel, bias = _absorb(self.conv.weight, self.norm)
@@ -69,7 +86,8 @@ class RepConv(Foldable):
 
     def unfolded(self, x: Tensor) -> Tensor:
         total = self.wide(x) + self.narrow(x)
-        return F.silu(total if self.identity is None else total + self.identity(x))
+        total = total if self.identity is None else total + self.identity(x)
+        return DenseGradient.apply(F.silu(total))
 
     def fold(self) -> nn.Module:
         (wide, wide_norm), (narrow, narrow_norm) = self.wide, self.narrow
@@ -114,7 +132,8 @@ class C2f(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         maps = [self.enter(x)]
-        x = maps[0].chunk(2, 1)[1].contiguous(memory_format=torch.channels_last)
+        # Split with the channels last, so that the gradient comes back that way.
+        x = maps[0].permute(0, 2, 3, 1).chunk(2, -1)[1].contiguous().permute(0, 3, 1, 2)
         for unit in self.units:
             x = unit(x)
             maps.append(x)

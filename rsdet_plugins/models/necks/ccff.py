@@ -7,7 +7,7 @@ import torch
 from mmengine.registry import MODELS
 from torch import Tensor, nn
 
-from rsdet_plugins.models.layers.conv import ConvNorm, RepC3
+from rsdet_plugins.models.layers.conv import ConvNorm, DenseGradient, RepC3
 
 
 @MODELS.register_module()
@@ -64,7 +64,9 @@ class CCFF(nn.Module):
         passed = []
         for index, (fuse, level) in enumerate(zip(self.top_down, reversed(finer), strict=True)):
             passed.append(self.laterals[index](x) if index else self._encode(x))
-            enlarged = self.upsample(passed[-1])[..., : level.shape[2], : level.shape[3]]
+            enlarged = DenseGradient.apply(self.upsample(passed[-1]))
+            if enlarged.shape[2:] != level.shape[2:]:
+                enlarged = enlarged[..., : level.shape[2], : level.shape[3]]
             x = fuse(torch.cat([enlarged, level], 1))
         outputs = [x]
         for downsample, fuse in zip(self.downsamples, self.bottom_up, strict=True):

@@ -12,7 +12,8 @@ class RCFHead(CascadeRoIHead):
     """The two RoI stages that follow MRPN.
 
     Stage 1, RoI Transformer's, turns upright proposals into rotated ones. Stage 2 pools those and
-    runs MRoI. `first_stage` and `mroi` override arguments of the two box heads.
+    runs MRoI. `first_stage` and `mroi` override arguments of the two box heads, and
+    `rotated_pooling` replaces stage 2's pooling layer.
     """
 
     def __init__(
@@ -24,6 +25,7 @@ class RCFHead(CascadeRoIHead):
         angle_version: str = "le90",
         first_stage: Mapping[str, Any] | None = None,
         mroi: Mapping[str, Any] | None = None,
+        rotated_pooling: Mapping[str, Any] | None = None,
         stage_loss_weights: Sequence[float] = (1, 1),
         **kwargs: Any,
     ) -> None:
@@ -34,7 +36,7 @@ class RCFHead(CascadeRoIHead):
             finest_scale=14 * featmap_strides[0],
         )
         upright_pooling = dict(type="RoIAlign", output_size=7, sampling_ratio=0)
-        rotated_pooling = dict(
+        rotated_pooling = rotated_pooling or dict(
             type="RoIAlignRotated", output_size=7, sampling_ratio=2, clockwise=True
         )
         head = dict(

@@ -1,0 +1,20 @@
+# Every module of oriented MSRS-DETR at 1.3 M parameters, from scratch on one CPU core.
+_base_ = "msrs-detr-obb_fast_hrsc.py"
+
+model = dict(
+    backbone=dict(
+        stem_channels=16,
+        widths=[32, 64, 128, 192],
+        depths=[1, 1, 1, 1],
+        fat_stages=[2],
+        residual=True,
+    ),
+    neck=dict(type="CCFF", channels=64, depth=1, expansion=1, encoder=dict(heads=4)),
+    bbox_head=dict(num_queries=50, num_layers=2, heads=4, ffn_channels=256),
+    test_cfg=dict(num_queries=100),
+)
+_base_.train_dataloader.dataset.pipeline[3].scale = (512, 512)
+_base_.train_dataloader.dataset.pipeline[5].size = (320, 320)
+_base_.test_dataloader.dataset.pipeline[1].scale = (512, 512)
+train_dataloader = test_dataloader = dict(num_workers=0)
+optim_wrapper = dict(optimizer=dict(lr=3e-3))

@@ -1,0 +1,3 @@
+_base_ = "stc_fpn_faster-rcnn_dota.py"
+
+model = _base_.parts.r50

@@ -1,0 +1,3 @@
+_base_ = "stc_fpn_roi-trans_hrsc.py"
+
+model = _base_.parts.r50

@@ -1,0 +1,2 @@
+# The whole of RSDB-Net.
+_base_ = ["../rsdb-net_1x_dota.py", "_parts.py"]

@@ -1,0 +1,3 @@
+_base_ = "stc_fpn_redet_hrsc.py"
+
+model = _base_.parts.swin

@@ -1,0 +1,3 @@
+_base_ = "stc_fpn_roi-trans_dota.py"
+
+model = _base_.parts.swin

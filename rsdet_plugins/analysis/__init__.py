@@ -1,0 +1,1 @@
+"""Sweeps, cost, activation maps, and pictures of errors and of data."""

@@ -1,0 +1,141 @@
+"""A detector's parameters, operations and latency, part by part."""
+
+import statistics
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+from mmdet.models.roi_heads import BaseRoIHead
+from torch import Tensor, nn
+from torch.utils.flop_counter import FlopCounterMode, sdpa_flop_count
+
+from rsdet_plugins.models import ETB
+from rsdet_plugins.models.layers.attention import SelfAttention
+from rsdet_plugins.models.layers.folding import folded_copy
+
+RULES = {
+    "full": "2 x the multiply-adds of every convolution and matrix product, attention included",
+    "thop": (
+        "2 x thop's count, as the MSRS-DETR paper has it: multiply-adds of convolutions and linear "
+        "layers, 4 for each element of a norm, 1 for each upsampled or average-pooled one, and "
+        "nothing for self-attention, attention products, FFTs, sampling or ETB's layer norms"
+    ),
+}
+REST, TOTAL = "the rest", "total"
+_CPU_ATTENTION = {
+    torch.ops.aten._scaled_dot_product_flash_attention_for_cpu: (
+        lambda q, k, v, *args, **kwargs: sdpa_flop_count(q, k, v)
+    )
+}
+Batch = Mapping[str, Any]
+
+
+class Cost(NamedTuple):
+    parameters: int  # as trained
+    folded_parameters: int
+    flops: float
+    seconds: float
+
+
+def _parts(module: nn.Module, depth: int, prefix: str = "") -> Iterator[str]:
+    """Names `depth` levels down. Lists and RoI heads are never called, so they are no level."""
+    for name, child in module.named_children():
+        below = depth if isinstance(child, nn.ModuleList | BaseRoIHead) else depth - 1
+        if below > 0 and any(child.children()):
+            yield from _parts(child, below, f"{prefix}{name}.")
+        else:
+            yield prefix + name
+
+
+@contextmanager
+def _metered(model: nn.Module, parts: Sequence[str], read: Callable[[], float]) -> Iterator[Counter]:
+    """Adds up how far `read()` moves during each part, and in all."""
+    spent: Counter = Counter()
+
+    def book(name: str, sign: int, *_: Any) -> None:
+        spent[name] += sign * read()  # type: ignore[assignment]
+
+    with ExitStack() as hooks:
+        for name in parts:
+            part = model.get_submodule(name)
+            hooks.enter_context(part.register_forward_pre_hook(partial(book, name, -1)))
+            hooks.enter_context(part.register_forward_hook(partial(book, name, 1)))
+        book(TOTAL, -1)
+        yield spent
+        book(TOTAL, 1)
+
+
+def _thop_count(module: nn.Module, output: Tensor) -> int:
+    if isinstance(module, nn.ConvTranspose2d):
+        return output.numel() * module.weight[:, 0].numel() // module.groups
+    if isinstance(module, nn.Conv2d | nn.Linear):
+        return output.numel() * module.weight[0].numel()
+    if isinstance(module, nn.BatchNorm2d | nn.LayerNorm):
+        return 4 * output.numel()
+    return output.numel() if isinstance(module, nn.Upsample | nn.AvgPool2d) else 0
+
+
+@contextmanager
+def _counter(model: nn.Module, rule: str) -> Iterator[Callable[[], float]]:
+    if rule == "full":
+        with FlopCounterMode(display=False, custom_mapping=_CPU_ATTENTION) as counter:
+            yield counter.get_total_flops
+        return
+    unseen: set[nn.Module] = set()
+    for module in model.modules():
+        if isinstance(module, SelfAttention):
+            unseen.update(module.modules())
+        elif isinstance(module, ETB):
+            unseen.update((module.attention_norm, module.ffn_norm))
+    counts: list[int] = []
+    with ExitStack() as hooks:
+        for module in set(model.modules()) - unseen:
+            hooks.enter_context(
+                module.register_forward_hook(lambda m, _, out: counts.append(_thop_count(m, out)))
+            )
+        yield lambda: 2 * sum(counts)
+
+
+def _clock() -> float:
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return time.perf_counter()
+
+
+def _size(module: nn.Module) -> int:
+    return sum(parameter.numel() for parameter in module.parameters())
+
+
+@torch.no_grad()
+def measure_cost(
+    model: Any, batches: Sequence[Batch], rule: str = "full", depth: int = 1, repeats: int = 10
+) -> dict[str, Cost]:
+    """For one of `batches` on average, from its pixels to its boxes, with BN and RepConv folded.
+
+    Times are medians. What lies between the parts, such as decoding and NMS, is `REST`.
+    """
+    # The paper's count leaves the BN of the decoder's inputs unfolded.
+    folded = folded_copy(model, lambda name: rule == "thop" and "bbox_head.projections" in name)
+    common = dict(folded.named_modules())
+    parts = [name for name in _parts(model.eval(), depth) if name in common]
+    with _counter(folded, rule) as read, _metered(folded, parts, read) as flops:
+        for batch in batches:
+            folded.test_step(batch)
+    runs = []
+    for index in range(repeats + len(batches) if repeats else 0):
+        with _metered(model, parts, _clock) as seconds:
+            model.test_step(batches[index % len(batches)])
+        runs.append(seconds)
+    runs = runs[len(batches) :] or [Counter()]  # each size is slow the first time
+
+    def cost_of(name: str, path: str) -> Cost:
+        sizes = _size(model.get_submodule(path)), _size(folded.get_submodule(path))
+        return Cost(*sizes, flops[name] / len(batches), statistics.median(r[name] for r in runs))
+
+    costs, total = {name: cost_of(name, name) for name in parts}, cost_of(TOTAL, "")
+    rest = (whole - sum(column) for whole, *column in zip(total, *costs.values(), strict=True))
+    return costs | {REST: Cost(*(max(0, value) for value in rest)), TOTAL: total}  # type: ignore[arg-type]

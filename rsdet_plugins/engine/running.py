@@ -1,0 +1,60 @@
+"""Training and testing a loaded config, with the checks that come first."""
+
+import os
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+from mmengine.config import Config
+
+from rsdet_plugins.engine import config, data_checks, run_folder
+from rsdet_plugins.engine.runner import Runner, build_runner
+from rsdet_plugins.errors import InputError
+
+
+def check_training(cfg: Config, allow_overlap: bool = False) -> None:
+    """Also sizes the model's heads to the data's classes."""
+    train = data_checks.peek_datasets(cfg, "train_dataloader")
+    val = data_checks.peek_datasets(cfg, "val_dataloader")
+    if not allow_overlap:
+        data_checks.check_held_out(cfg, train, val)
+    data_checks.check_labelled(val, "Choose another --val-split, or none.")
+    config.set_class_count(cfg.model, len(data_checks.common_classes([*train, *val])))
+
+
+def train(cfg: Config, allow_overlap: bool = False) -> Runner:
+    folder = Path(cfg.work_dir)
+    if not cfg.get("resume"):
+        run_folder.check_unused(folder)
+    check_training(cfg, allow_overlap)
+    is_first_process = os.environ.get("RANK", os.environ.get("SLURM_PROCID", "0")) == "0"
+    with run_folder.claimed(folder) if is_first_process else nullcontext():
+        runner = build_runner(cfg)
+        runner.keep_results("val", out_dir=folder / "val")
+        runner.train()
+    return runner
+
+
+def check_testing(cfg: Config, if_unlabelled: str | None) -> tuple[str, ...]:
+    """Sizes the model's heads to the classes, and returns those. With a remedy, labels must exist."""
+    test = data_checks.peek_datasets(cfg, "test_dataloader")
+    classes = data_checks.common_classes(test)
+    config.set_class_count(cfg.model, len(classes))
+    if if_unlabelled:
+        data_checks.check_labelled(test, if_unlabelled)
+    return classes
+
+
+def ready_to_test(cfg: Config, checkpoint: str, needs_labels: bool = True, **outputs: Any) -> Runner:
+    """`outputs` are DOTAMetric's. Predictions and scores go to the runner's `log_dir`."""
+    remedy = "Pass --submission or --show-dir, or choose another --split."
+    check_testing(cfg, remedy if needs_labels else None)
+    cfg.load_from, cfg.resume = checkpoint, False
+    runner = build_runner(cfg)
+    # The folder is this command's own, so no earlier predictions are overwritten.
+    has_metric = runner.keep_results("test", out_dir=runner.log_dir, **outputs)
+    if not has_metric and (outputs.get("submission") or outputs.get("show_dir")):
+        raise InputError(
+            "--submission and --show-dir need DOTAMetric or COCOBoxMetric as the test_evaluator."
+        )
+    return runner
