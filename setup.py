@@ -20,6 +20,11 @@ setup(
         *(f"rsdet_plugins.configs.{folder}" for folder in config_folders),
     ],
     package_dir={"rsdet_plugins": "rsdet_plugins", "rsdet_plugins.configs": "configs"},
+    package_data={
+        "rsdet_plugins.configs.sweeps": ["*.toml"],
+        "rsdet_plugins.scenes": ["*.html"],
+        "rsdet_plugins.weights": ["*.safetensors", "README.md"],
+    },
     py_modules=["rsdet_missing_ops"],
     cmdclass={"build_py": BuildWithStartupFile},
 )

@@ -135,3 +135,48 @@ def short_run(data, work, *flags, epochs=2, options=()):
 def logged(work, key):
     rows = map(json.loads, (work / "metrics.jsonl").read_text().splitlines())
     return [row[key] for row in rows if key in row]
+
+
+def build_model(config, options=None, seed=0):
+    """A shipped config's model, with random weights."""
+    import torch
+    from mmengine.registry import MODELS, DefaultScope
+
+    from rsdet_plugins.engine.config import load_config
+
+    torch.manual_seed(seed)
+    with DefaultScope.overwrite_default_scope("mmrotate"):
+        return MODELS.build(load_config(config, options).model)
+
+
+def shake(model, amount=0.05):
+    """Move every weight and statistic off its start, where many are 0 or 1 and hide mistakes."""
+    import torch
+
+    for name, tensor in model.state_dict().items():
+        if tensor.is_floating_point():
+            spread = amount * (tensor[0].numel() / 16) ** -0.5 if tensor.ndim > 1 else amount
+            noise = spread * torch.randn_like(tensor)
+            tensor += noise.abs() if "running_var" in name else noise
+    return model
+
+
+def training_batch(boxes_by_image, size=(96, 64), labels=None):
+    """Noise images of `size` (width, height) with these (N, 4) or (N, 5) boxes."""
+    import torch
+    from mmdet.structures import DetDataSample
+    from mmdet.structures.bbox import HorizontalBoxes
+    from mmengine.structures import InstanceData
+    from mmrotate.structures.bbox import RotatedBoxes
+
+    samples = []
+    for index, boxes in enumerate(boxes_by_image):
+        boxes = torch.as_tensor(boxes, dtype=torch.float32)
+        meta = dict(img_shape=size[::-1], ori_shape=size[::-1], scale_factor=(1, 1))
+        samples.append(DetDataSample(metainfo=meta))
+        samples[-1].gt_instances = InstanceData(
+            bboxes=(RotatedBoxes if boxes.shape[1] == 5 else HorizontalBoxes)(boxes),
+            labels=torch.as_tensor(labels[index] if labels else [0] * len(boxes), dtype=torch.long),
+        )
+    inputs = [torch.randint(256, (3, size[1], size[0]), dtype=torch.uint8) for _ in samples]
+    return dict(inputs=inputs, data_samples=samples)

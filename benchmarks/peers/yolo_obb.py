@@ -26,7 +26,9 @@ def import_yolo(folder: Path) -> Any:
     """Ultralytics, offline, with its settings in `folder` and a font that it need not fetch."""
     settings = folder / "Ultralytics"
     settings.mkdir(parents=True, exist_ok=True)
-    shutil.copy(Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf"), settings / "Arial.ttf")
+    shutil.copy(
+        Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf"), settings / "Arial.ttf"
+    )
     os.environ.update(YOLO_OFFLINE="true", YOLO_AUTOINSTALL="false", YOLO_CONFIG_DIR=str(folder))
     import ultralytics
 

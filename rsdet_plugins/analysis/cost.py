@@ -52,7 +52,9 @@ def _parts(module: nn.Module, depth: int, prefix: str = "") -> Iterator[str]:
 
 
 @contextmanager
-def _metered(model: nn.Module, parts: Sequence[str], read: Callable[[], float]) -> Iterator[Counter]:
+def _metered(
+    model: nn.Module, parts: Sequence[str], read: Callable[[], float]
+) -> Iterator[Counter]:
     """Adds up how far `read()` moves during each part, and in all."""
     spent: Counter = Counter()
 

@@ -74,7 +74,7 @@ def _check_keys(table: Any, kinds: Mapping[str, Any], where: str) -> None:
 
 def _dotted(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """TOML nests `a.b = 1` unless the key is quoted. Both mean the same here."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in table.items():
         is_nested = isinstance(value, dict) and "_delete_" not in value
         flat |= _dotted(value, f"{prefix}{key}.") if is_nested else {prefix + key: value}
@@ -109,7 +109,10 @@ def read_sweep(path: Path) -> Sweep:
             raise InputError(f"{path}, row {number}: no config, and the file names none for all.")
         beside = path.parent / config
         options = _dotted(fields.get("options", {})) | _dotted(row.get("options", {}))
-        name, config = row.get("name", Path(config).stem), str(beside) if beside.is_file() else config
+        name, config = (
+            row.get("name", Path(config).stem),
+            str(beside) if beside.is_file() else config,
+        )
         rows.append(Row(name, config, options, row.get("group", ""), row.get("paper")))
     if not rows:
         raise InputError(f"{path}: no rows. Give `configs`, `rows`, or `config` with a `grid`.")
@@ -118,5 +121,9 @@ def read_sweep(path: Path) -> Sweep:
     for dataset, pair in fields.get("splits", {}).items():
         if not (isinstance(pair, list) and len(pair) == 2):
             raise InputError(f"{path}: splits.{dataset} must name a split to train and to test on.")
-    given = {key: fields[key] for key in ("note", "seeds", "metric", "also", "splits") if key in fields}
-    return Sweep(path.stem, fields.get("title", path.stem), rows, class_name=fields.get("class"), **given)
+    given = {
+        key: fields[key] for key in ("note", "seeds", "metric", "also", "splits") if key in fields
+    }
+    return Sweep(
+        path.stem, fields.get("title", path.stem), rows, class_name=fields.get("class"), **given
+    )

@@ -103,7 +103,9 @@ def _stopping(jobs: Mapping[Path, tuple[Job, str]]) -> Iterator[None]:
 
 
 def last_words(folder: Path) -> str:
-    lines = (folder / LOG).read_text(errors="replace").splitlines() if (folder / LOG).exists() else []
+    lines = (
+        (folder / LOG).read_text(errors="replace").splitlines() if (folder / LOG).exists() else []
+    )
     return f"{lines[-1][:300] if lines else 'no output'} (see {folder / LOG})"
 
 

@@ -3,7 +3,7 @@
 import copy
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -33,7 +33,9 @@ class Overrides:
         shrunk = {"epochs": self.epochs, "px": self.size, "images a split": self.images}
         changes = [f"{value} {unit}" for unit, value in shrunk.items() if value]
         changes += [f"{key}={value}" for key, value in self.options.items()]
-        return f"Reduced or changed, so not the rows' own recipe: {', '.join(changes)}." * bool(changes)
+        return f"Reduced or changed, so not the rows' own recipe: {', '.join(changes)}." * bool(
+            changes
+        )
 
 
 class Run(NamedTuple):
@@ -111,7 +113,7 @@ def table_folder(work: Path, sweep: Sweep, overrides: Overrides) -> Path:
     return work / (f"{sweep.name}_{digest}" if any(changes.values()) else sweep.name)
 
 
-def describe_splits(runs: list[Run]) -> str:
+def describe_splits(runs: Sequence[Run]) -> str:
     def split(loader: Mapping[str, Any]) -> str:
         return config.dataset_configs(loader)[0].get("split") or "its own list"
 

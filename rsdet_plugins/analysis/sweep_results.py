@@ -26,7 +26,9 @@ def write_result(folder: Path, scores: Scores, facts: dict[str, Any]) -> None:
             end = np.flatnonzero(ranking.is_true).max(initial=-1) + 1  # no AP reads further
             for name in _COLUMNS:
                 column = getattr(ranking, name)
-                arrays[f"{label}_{threshold}_{name}"] = column if name == "objects" else column[:end]
+                arrays[f"{label}_{threshold}_{name}"] = (
+                    column if name == "objects" else column[:end]
+                )
     with written_whole(folder / "rankings.npz") as draft, draft.open("wb") as file:
         np.savez_compressed(file, **arrays)
     result = dict(format=FORMAT_VERSION, classes=scores.classes, mean=scores.mean, **facts)
@@ -44,5 +46,8 @@ def read_result(folder: Path) -> dict[str, Any]:
 
 def read_rankings(folder: Path, label: int, thresholds: list[float]) -> list[Ranking]:
     """Of the class at this place in the result's `classes`."""
-    with parsing(folder / "rankings.npz", "a run's rankings"), np.load(folder / "rankings.npz") as file:
+    with (
+        parsing(folder / "rankings.npz", "a run's rankings"),
+        np.load(folder / "rankings.npz") as file,
+    ):
         return [Ranking(*(file[f"{label}_{t}_{name}"] for name in _COLUMNS)) for t in thresholds]

@@ -90,9 +90,15 @@ def _summarise(row: Row, folders: Sequence[Path], sweep: Sweep, metric: str) -> 
         scores.append(_value(result, metric, sweep.class_name))
         names = [name.lower() for name in result["classes"]]
         labels = [names.index(sweep.class_name.lower())] if sweep.class_name else range(len(names))
-        resampled.append(resampled_ap([read_rankings(folder, n, thresholds) for n in labels], protocol))
-    also = {m: float(np.mean([_value(r, m, sweep.class_name) for r in results])) for m in sweep.also}
-    facts = {key: float(np.mean([r[key] for r in results])) for key in ("parameters", "gflops", "fps")}
+        resampled.append(
+            resampled_ap([read_rankings(folder, n, thresholds) for n in labels], protocol)
+        )
+    also = {
+        m: float(np.mean([_value(r, m, sweep.class_name) for r in results])) for m in sweep.also
+    }
+    facts = {
+        key: float(np.mean([r[key] for r in results])) for key in ("parameters", "gflops", "fps")
+    }
     return Summary(row, scores, also, facts, 100 * np.mean(resampled, 0), results[0]["scenes"])
 
 

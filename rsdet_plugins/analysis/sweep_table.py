@@ -21,7 +21,12 @@ METHOD = (
 
 
 def metric_title(metric: str) -> str:
-    return re.sub(r"(\d\d)_(\d\d)", r"\1:\2", metric).replace("_", " ").upper().replace("SLOPE", "slope")
+    return (
+        re.sub(r"(\d\d)_(\d\d)", r"\1:\2", metric)
+        .replace("_", " ")
+        .upper()
+        .replace("SLOPE", "slope")
+    )
 
 
 def _numbers(summary: Summary, metric: str) -> dict[str, Any]:
@@ -69,7 +74,8 @@ def _markdown(title: str, caption: str, lines: list[list[str]], text_columns: in
     header, *rows = (" | ".join(map(markdown_escaped, line)) for line in lines)
     rule = "|".join("---" if i < text_columns else "--:" for i in range(len(lines[0])))
     table = "".join(f"| {row} |\n" for row in rows)
-    return f"# {markdown_escaped(title)}\n\n| {header} |\n|{rule}|\n{table}\n{markdown_escaped(caption)}\n"
+    title, caption = markdown_escaped(title), markdown_escaped(caption)
+    return f"# {title}\n\n| {header} |\n|{rule}|\n{table}\n{caption}\n"
 
 
 def _latex(title: str, caption: str, lines: list[list[str]], text_columns: int) -> str:
@@ -101,7 +107,9 @@ def _plot(path: Path, title: str, summaries: Sequence[Summary], metric: str) -> 
             gains.plot(summary.gain, y, "o", color=colour)
     names = [literal(": ".join(filter(None, (s.row.group, s.row.name)))) for s in summaries]
     scores.set_yticks(range(len(names)), names)
-    scores.set(ylim=(len(names) - 0.5, -0.5), xlabel=f"{metric_title(metric)}, %\neach seed, and the mean")
+    scores.set(
+        ylim=(len(names) - 0.5, -0.5), xlabel=f"{metric_title(metric)}, %\neach seed, and the mean"
+    )
     gains.axvline(0, color="black", linewidth=0.8)
     gains.set_xlabel("Gain, with its 95% interval over images\ngray: not shown to be real")
     for axes in (scores, gains):
@@ -126,7 +134,7 @@ def write_table(
     write_text(folder / "table.md", _markdown(*parts))
     write_text(folder / "table.tex", _latex(*parts))
     numbers = [_numbers(summary, metric) for summary in summaries]
-    header = list(max(numbers, key=len))
+    header = max(map(list, numbers), key=len)
     write_text(folder / "table.csv", csv_text([header, *(map(row.get, header) for row in numbers)]))
     _plot(folder / "table.png", title, summaries, metric)
     return _markdown(*parts)

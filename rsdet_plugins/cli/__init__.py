@@ -7,7 +7,18 @@ import sys
 from collections.abc import Sequence
 
 from rsdet_plugins import __version__
-from rsdet_plugins.cli import demo, evaluate, publish, split, sweep, test, train
+from rsdet_plugins.cli import (
+    analyze,
+    demo,
+    evaluate,
+    export,
+    predict,
+    publish,
+    split,
+    sweep,
+    test,
+    train,
+)
 from rsdet_plugins.cli.failures import explain
 from rsdet_plugins.errors import StoppedBySignal
 
@@ -16,7 +27,7 @@ def parse_command(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser("rsdet", description="Find ships in satellite images.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (train, test, evaluate, split, sweep, publish, demo):
+    for module in (predict, train, test, evaluate, split, sweep, analyze, publish, export, demo):
         name = module.__name__.rpartition(".")[2]
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.add_arguments(command)

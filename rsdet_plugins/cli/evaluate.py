@@ -1,4 +1,4 @@
-"""Score result files against labels, by the DOTA devkit's rules."""
+"""Score result files against labels, by the DOTA devkit's rules or, if horizontal, COCO's."""
 
 import argparse
 from pathlib import Path
@@ -9,7 +9,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "results", type=Path, help="a folder or zip of Task1_*.txt, or a run's predictions.npz"
     )
     parser.add_argument(
-        "labels", type=Path, help="a folder of DOTA labels, or an ImageSets list of HRSC2016"
+        "labels", type=Path, help="a folder of DOTA labels, a COCO file, or an ImageSets list"
     )
     parser.add_argument(
         "--labelled-only", action="store_true", help="skip detections on scenes without labels"

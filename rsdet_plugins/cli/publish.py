@@ -10,6 +10,7 @@ from rsdet_plugins.formats.files import prepare_file
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("checkpoint", type=Path, help="one of ours, or of stock MMRotate")
     parser.add_argument("out", type=Path, metavar="OUT.safetensors")
+    parser.add_argument("--half", action="store_true", help="store the weights in 16 bits")
     parser.add_argument("--overwrite", action="store_true", help="replace that file if it exists")
 
 
@@ -20,5 +21,5 @@ def run(args: argparse.Namespace) -> None:
 
     from rsdet_plugins.engine.publishing import publish
 
-    publish(args.checkpoint, args.out)
+    publish(args.checkpoint, args.out, args.half)
     print(f"Published {args.out} ({args.out.stat().st_size / 1e6:.1f} MB)")

@@ -41,16 +41,20 @@ def add_cfg_options(parser: "argparse._ActionsContainer") -> None:
     )
 
 
-def add_run_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("config", help="a config file, or the name of a shipped one")
-    parser.add_argument("--data-root", metavar="DIR", help="the dataset, as downloaded or tiled")
-    parser.add_argument("--split", metavar="NAME", help="the split to use, if not the config's")
-    parser.add_argument("--work-dir", metavar="DIR", help="default: work_dirs/<config name>")
+def add_precision(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--precision",
         choices=["auto", "fp32", "bf16", "fp16"],
         help="default: auto, the fastest that the hardware runs safely",
     )
+
+
+def add_run_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("config", help="a config file, or the name of a shipped one")
+    parser.add_argument("--data-root", metavar="DIR", help="the dataset, as downloaded or tiled")
+    parser.add_argument("--split", metavar="NAME", help="the split to use, if not the config's")
+    parser.add_argument("--work-dir", metavar="DIR", help="default: work_dirs/<config name>")
+    add_precision(parser)
     parser.add_argument(
         "--amp", dest="precision", action="store_const", const="auto", help="--precision auto"
     )

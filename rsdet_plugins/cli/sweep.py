@@ -7,7 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rsdet_plugins.cli.run_options import add_cfg_options, hide_stack_warnings, parse_options, positive
+from rsdet_plugins.cli.run_options import (
+    add_cfg_options,
+    hide_stack_warnings,
+    parse_options,
+    positive,
+)
 from rsdet_plugins.errors import InputError
 
 if TYPE_CHECKING:
@@ -45,7 +50,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="runs at once on each GPU or on the CPU (1), or in Slurm's queue (64)",
     )
     place.add_argument(
-        "--slurm", nargs="*", metavar="KEY=VALUE", help="submit to Slurm, as in partition=gpu time=600"
+        "--slurm",
+        nargs="*",
+        metavar="KEY=VALUE",
+        help="submit to Slurm, as in partition=gpu time=600",
     )
     parser.add_argument("--finish-run", action="store_true", help=argparse.SUPPRESS)
 
@@ -53,7 +61,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def _overrides(args: argparse.Namespace) -> "Overrides":
     from rsdet_plugins.analysis.sweep_plan import Overrides
 
-    roots = {}
+    roots: dict[str, str] = {}
     for given in args.data_root:
         dataset, _, folder = given.partition("=")
         roots |= {dataset: folder} if folder and dataset.isalpha() else {"": given}
@@ -113,11 +121,15 @@ def run(args: argparse.Namespace) -> int:
         _list_runs(runs)
         return 0
     if not args.table_only:
-        sweep_plan.check_data([run for run in runs if not is_finished(run.folder)], sweep.class_name)
+        sweep_plan.check_data(
+            [run for run in runs if not is_finished(run.folder)], sweep.class_name
+        )
         if args.slurm is None:
             sweep_launch.launch(runs, sweep_launch.LocalMachine(args.jobs or 1))
         else:
-            sweep_launch.launch(runs, sweep_launch.Slurm(parse_options(args.slurm), args.jobs or 64))
+            sweep_launch.launch(
+                runs, sweep_launch.Slurm(parse_options(args.slurm), args.jobs or 64)
+            )
     _tabulate(sweep, runs, changes, args.work_dir)
     failed = [run for run in runs if not is_finished(run.folder) and not args.table_only]
     for row, seed, folder, _ in failed:

@@ -6,11 +6,13 @@ from pathlib import Path
 from rsdet_plugins.cli.run_options import add_run_options, config_from
 from rsdet_plugins.errors import InputError
 from rsdet_plugins.formats.files import prepare_file
+from rsdet_plugins.weights import find_model
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_run_options(parser)
-    parser.add_argument("checkpoint")
+    parser.add_argument("checkpoint", type=find_model, help="a file, or 'bundled'")
+    parser.add_argument("--tta", action="store_true", help="fuse flipped, turned and zoomed views")
     parser.add_argument("--submission", metavar="FILE.zip", help="write a zip for the DOTA server")
     parser.add_argument("--show-dir", metavar="DIR", help="draw each scene's detections there")
     parser.add_argument(
@@ -52,6 +54,10 @@ def run(args: argparse.Namespace) -> None:
         show_dir=args.show_dir,
         show_score_thr=args.show_score_thr,
     )
+    if args.tta:
+        from rsdet_plugins.inference.tta import augment_test_step
+
+        augment_test_step(runner.model)
     if args.out:
         runner.test_evaluator.metrics.append(DumpDetResults(out_file_path=args.out))
     runner.test()

@@ -89,13 +89,18 @@ class RandomWarp(BaseTransform):
     def _matrix(self, sample: Mapping[str, Any], size: np.ndarray) -> np.ndarray:
         turns = {"none": 0, "right_angles": random.randint(4) / 4, "any": random.rand()}
         angle, zooms = 2 * np.pi * turns[self.now["turn"]], self.now["zoom"]
-        zoom = random.uniform(*zooms) if len(zooms) == 2 else np.exp(random.triangular(*np.log(zooms)))
+        zoom = (
+            random.uniform(*zooms) if len(zooms) == 2 else np.exp(random.triangular(*np.log(zooms)))
+        )
         linear = zoom * np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
         extent, centres = np.array(sample["img"].shape[1::-1]), sample["gt_bboxes"].centers.numpy()
         source = extent / 2
         target = size * (0.5 + random.uniform(-1, 1, 2) * self.now["shift"])
         if len(centres) and random.rand() < self.now["focus"]:
-            source, target = centres[random.randint(len(centres))], size * random.uniform(0.2, 0.8, 2)
+            source, target = (
+                centres[random.randint(len(centres))],
+                size * random.uniform(0.2, 0.8, 2),
+            )
         elif self.now["roam"]:
             source = source + random.uniform(-0.5, 0.5, 2) * (extent - size.min() / zoom).clip(0)
         return np.column_stack([linear, target - linear @ source])

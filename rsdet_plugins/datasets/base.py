@@ -1,7 +1,7 @@
 """What our datasets share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,8 @@ from rsdet_plugins.datasets.memory import KeepInMemory
 from rsdet_plugins.errors import InputError
 from rsdet_plugins.formats.records import Objects
 from rsdet_plugins.geometry.polygons import polygon_areas, polygon_bounds
+from rsdet_plugins.scenes.grid import MIN_WINDOW
+from rsdet_plugins.scenes.verifying import verified_sizes
 
 
 class OrientedDataset(BaseDataset, ABC):
@@ -20,17 +22,24 @@ class OrientedDataset(BaseDataset, ABC):
 
     In test mode, `metainfo` also gives the metric `scenes` (each name's image, or None if there are
     only tiles) and `truth` (each labelled scene's objects). Training uses difficult objects too,
-    unless their flag is above `diff_thr`. `max_images` keeps only the first so many images or tiles.
+    unless their flag is above `diff_thr`. `max_images` keeps only so many images or tiles.
     `gsd` is the images' usual ground resolution in metres a pixel, which `predict` resamples to.
     """
 
     def __init__(
-        self, horizontal: bool = False, max_images: int | None = None, gsd: float | None = None, diff_thr: int = 100, backend_args: None = None, **kwargs: Any
+        self,
+        horizontal: bool = False,
+        max_images: int | None = None,
+        gsd: float | None = None,
+        diff_thr: int = 100,
+        backend_args: None = None,
+        **kwargs: Any,
     ) -> None:
         if backend_args is not None:
             raise InputError("Datasets are read from local folders; set backend_args=None.")
         self.horizontal, self.max_images, self.diff_thr = horizontal, max_images, diff_thr
         self.gsd = gsd
+        self.image_side: int | None = None
         super().__init__(**kwargs)
 
     @abstractmethod
@@ -61,10 +70,18 @@ class OrientedDataset(BaseDataset, ABC):
             "instances": instances,
         }
 
+    def _verified_sizes(self, images: Sequence[Path]) -> list[list[int]]:
+        sizes = verified_sizes(images)
+        self.image_side = max(MIN_WINDOW, int(np.median(np.max(sizes, 1))))
+        return sizes
+
     def _add_scenes(self, scenes: Mapping[str, str | None], truth: Mapping[str, Objects]) -> None:
         self._metainfo.setdefault("scenes", {}).update(scenes)
         self._metainfo.setdefault("truth", {}).update(
-            {name: held.as_horizontal() if self.horizontal else held for name, held in truth.items()}
+            {
+                name: held.as_horizontal() if self.horizontal else held
+                for name, held in truth.items()
+            }
         )
 
     def _split_pipeline(self) -> tuple[Compose, KeepInMemory | None, Compose]:

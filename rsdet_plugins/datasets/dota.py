@@ -17,7 +17,6 @@ from rsdet_plugins.scenes import splitting
 from rsdet_plugins.scenes.folders import SplitFolder, find_split, list_splits
 from rsdet_plugins.scenes.grid import Tiling, locate_tile
 from rsdet_plugins.scenes.merging import merge_labels
-from rsdet_plugins.scenes.verifying import verified_sizes
 
 logger = logging.getLogger("rsdet")
 
@@ -116,7 +115,7 @@ class DOTADataset(OrientedDataset):
                     folder.images, dota.match_label_files(folder.images, folder.labels)
                 )
             else:
-                verified_sizes(list(folder.images.values()))
+                self._verified_sizes(list(folder.images.values()))
             samples += [
                 self._sample(name, path, by_image[name]) for name, path in folder.images.items()
             ]

@@ -16,7 +16,6 @@ from rsdet_plugins.errors import InputError
 from rsdet_plugins.formats import coco, hrsc, shiprs, yolo
 from rsdet_plugins.formats.records import Objects
 from rsdet_plugins.formats.splits import Split
-from rsdet_plugins.scenes.verifying import verified_sizes
 
 logger = logging.getLogger("rsdet")
 
@@ -24,9 +23,7 @@ logger = logging.getLogger("rsdet")
 class WholeImageDataset(OrientedDataset):
     """One `split` of `data_root`, with the data's classes or those of them in `metainfo`."""
 
-    def __init__(
-        self, split: str | None = None, lazy_init: bool = False, **kwargs: Any
-    ) -> None:
+    def __init__(self, split: str | None = None, lazy_init: bool = False, **kwargs: Any) -> None:
         self.split = split
         super().__init__(lazy_init=True, **kwargs)
         known = self.found.classes
@@ -64,7 +61,7 @@ class WholeImageDataset(OrientedDataset):
         _, images, read_labels = self.found
         if read_labels is None and not self.test_mode:
             raise InputError(f"{self.data_root}: the split {self.split} has no labels to train on.")
-        sizes = dict(zip(images, verified_sizes(self.source_images()), strict=True))
+        sizes = dict(zip(images, self._verified_sizes(self.source_images()), strict=True))
         labels = read_labels(sizes) if read_labels else {}
         truth = {name: self._of_our_classes(objects) for name, objects in labels.items()}
         if self.test_mode:
@@ -86,7 +83,7 @@ class HRSCDataset(WholeImageDataset):
 
     def __init__(self, level: int = 1, classwise: bool = False, **kwargs: Any) -> None:
         self.level = 3 if classwise else level
-        super().__init__(**kwargs)
+        super().__init__(**{"gsd": hrsc.USUAL_GSD, **kwargs})
 
     def _open(self, root: Path) -> Split:
         return hrsc.open_split(root, self.split or Path(self.ann_file), self.level, self.horizontal)

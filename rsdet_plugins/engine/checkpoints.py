@@ -11,7 +11,7 @@ from mmengine.registry import HOOKS
 from mmengine.runner import Runner
 
 from rsdet_plugins.engine import run_folder
-from rsdet_plugins.engine.data_checks import scene_names
+from rsdet_plugins.engine.data_checks import scene_names, usual_scale
 from rsdet_plugins.engine.wrapping import bare_model
 from rsdet_plugins.errors import InputError
 from rsdet_plugins.stock.checkpoint_io import FORMAT_VERSION
@@ -86,6 +86,7 @@ class CheckpointFormatHook(hooks.Hook):
             rsdet_format=FORMAT_VERSION,
             steps_per_epoch=len(runner.train_dataloader),
             training_scenes=sorted(scene_names(runner.train_dataloader.dataset)),
+            **usual_scale(runner.train_dataloader.dataset),
         )
 
     def after_load_checkpoint(self, runner: Runner, checkpoint: dict) -> None:

@@ -10,6 +10,7 @@ from mmengine.config import Config, ConfigDict
 import rsdet_plugins
 from rsdet_plugins.engine.option_checks import check_options
 from rsdet_plugins.errors import InputError
+from rsdet_plugins.weights import find_model
 
 LOADERS = ("train_dataloader", "val_dataloader", "test_dataloader")
 OUR_METRICS = ("DOTAMetric", "COCOBoxMetric")
@@ -131,6 +132,8 @@ def load_config(
     if options:
         check_options(cfg.to_dict(), options)
         cfg.merge_from_dict(options)
+    if cfg.get("load_from"):
+        cfg.load_from = find_model(cfg.load_from)
     if data_root is not None:
         set_data_root(cfg, data_root)
     cfg.work_dir = work_dir or cfg.get("work_dir") or str(Path("work_dirs", path.stem))

@@ -8,7 +8,7 @@ from typing import Any
 from mmengine.config import Config
 from mmengine.registry import DATASETS
 
-from rsdet_plugins.datasets.base import OrientedDataset
+from rsdet_plugins.datasets.base import OrientedDataset, unwrapped
 from rsdet_plugins.engine.config import dataset_configs
 from rsdet_plugins.errors import InputError
 from rsdet_plugins.scenes.grid import is_tile_name, locate_tile
@@ -27,6 +27,12 @@ def _images(datasets: Sequence[Any]) -> list[Path]:
 
 def scene_names(dataset: Any) -> set[str]:
     return {locate_tile(path.stem).scene for path in _images([dataset])}
+
+
+def usual_scale(dataset: Any) -> dict[str, Any]:
+    """The training images' longer side and ground resolution, which prediction keeps to."""
+    first = unwrapped(dataset)[0]
+    return {key: getattr(first, key, None) for key in ("image_side", "gsd")}
 
 
 def _digest(path: Path) -> bytes:

@@ -28,7 +28,9 @@ def orthogonalise(matrices: Tensor) -> Tensor:
     linear, cubic, quintic = _QUINTIC
     for _ in range(5):
         gram = x @ x.mT
-        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=cubic, alpha=quintic), x, beta=linear)
+        x = torch.baddbmm(
+            x, torch.baddbmm(gram, gram, gram, beta=cubic, alpha=quintic), x, beta=linear
+        )
     return x.to(matrices.dtype)
 
 

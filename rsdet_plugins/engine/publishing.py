@@ -15,7 +15,7 @@ from rsdet_plugins.stock.checkpoint_io import FORMAT_VERSION, PUBLISHED_KEY, rea
 
 # Starting weights are of no use once trained, and their paths are the author's own.
 _PRIVATE_KEYS = {"init_cfg", "pretrained"}
-_WEIGHT_KEYS = {"cnn_weights", "swin_weights"}
+_WEIGHT_KEYS = {"cnn_weights", "swin_weights", "imagenet_weights"}
 _TUPLE = "__tuple__"  # JSON has none, and some transforms refuse a list
 
 
@@ -54,8 +54,7 @@ def _without_private(node: Any) -> Any:
     return list(map(_without_private, node)) if isinstance(node, list) else node
 
 
-def publish(source: Path, target: Path) -> None:
-    checkpoint = read_checkpoint(str(source))
+def _card_text(checkpoint: dict[str, Any], source: Path) -> str:
     try:
         meta = checkpoint["meta"]
         classes, cfg = list(meta["dataset_meta"]["classes"]), _config_as_data(meta["cfg"])
@@ -65,15 +64,35 @@ def publish(source: Path, target: Path) -> None:
             "model": _without_private(cfg["model"]),
             "test_pipeline": dataset.get("pipeline"),
             "tiling": dataset.get("tiling"),
+            **{key: meta.get(key) for key in ("image_side", "gsd")},
         }
-        card = json.dumps({"format": FORMAT_VERSION, "classes": classes, "config": config})
+        return json.dumps({"format": FORMAT_VERSION, "classes": classes, "config": config})
     except (KeyError, TypeError, ValueError, SyntaxError):
         raise InputError(
-            f"{source} does not record its classes and its config as plain values. Publish a "
+            f"{source} does not record its classes and its config as plain values. Use a "
             "checkpoint as training saved it."
         ) from None
+
+
+def _parse_card(text: str) -> dict[str, Any]:
+    return json.loads(
+        text, object_hook=lambda node: tuple(node[_TUPLE]) if _TUPLE in node else node
+    )
+
+
+def card_of(checkpoint: dict[str, Any], source: Path) -> dict[str, Any]:
+    """What `read_card` would give once the checkpoint is published."""
+    return _parse_card(_card_text(checkpoint, source))
+
+
+def publish(source: Path, target: Path, half: bool = False) -> None:
+    """With `half`, matrices and kernels are stored in fp16. Norms' statistics could overflow it."""
+    checkpoint = read_checkpoint(str(source))
+    card = _card_text(checkpoint, source)
     # Copies, because safetensors takes neither channels-last nor shared tensors.
     weights = {key: value.contiguous().clone() for key, value in checkpoint["state_dict"].items()}
+    if half:
+        weights |= {k: v.half() for k, v in weights.items() if v.ndim > 1 and v.is_floating_point()}
     with written_whole(target) as draft:
         save_file(weights, draft, {PUBLISHED_KEY: card})
 
@@ -81,7 +100,4 @@ def publish(source: Path, target: Path) -> None:
 def read_card(path: Path) -> dict[str, Any]:
     """A published file's `format`, `classes` and `config`."""
     with parsing(path, "a published model"), safe_open(path, "pt") as file:
-        text = file.metadata()[PUBLISHED_KEY]
-        return json.loads(
-            text, object_hook=lambda node: tuple(node[_TUPLE]) if _TUPLE in node else node
-        )
+        return _parse_card(file.metadata()[PUBLISHED_KEY])

@@ -36,7 +36,7 @@ def train(cfg: Config, allow_overlap: bool = False) -> Runner:
 
 
 def check_testing(cfg: Config, if_unlabelled: str | None) -> tuple[str, ...]:
-    """Sizes the model's heads to the classes, and returns those. With a remedy, labels must exist."""
+    """Sizes the model's heads to the classes, and returns those. A remedy demands labels."""
     test = data_checks.peek_datasets(cfg, "test_dataloader")
     classes = data_checks.common_classes(test)
     config.set_class_count(cfg.model, len(classes))
@@ -45,7 +45,9 @@ def check_testing(cfg: Config, if_unlabelled: str | None) -> tuple[str, ...]:
     return classes
 
 
-def ready_to_test(cfg: Config, checkpoint: str, needs_labels: bool = True, **outputs: Any) -> Runner:
+def ready_to_test(
+    cfg: Config, checkpoint: str, needs_labels: bool = True, **outputs: Any
+) -> Runner:
     """`outputs` are DOTAMetric's. Predictions and scores go to the runner's `log_dir`."""
     remedy = "Pass --submission or --show-dir, or choose another --split."
     check_testing(cfg, remedy if needs_labels else None)

@@ -66,7 +66,9 @@ def _rank(group: OneClass, low: float, high: float) -> dict[float, Ranking] | No
     to_find = ~is_crowd & (areas >= low) & (areas <= high)
     if not to_find.any():
         return None
-    spans = np.column_stack([np.searchsorted(scenes, found.image_ids, s) for s in ("left", "right")])  # type: ignore[call-overload]
+    spans = np.column_stack(
+        [np.searchsorted(scenes, found.image_ids, s) for s in ("left", "right")]
+    )  # type: ignore[call-overload]
     miss_counts = (_areas(boxes) >= low) & (_areas(boxes) <= high)
     all_targets = _match(boxes, spans, truth, is_crowd, to_find, _THRESHOLDS)
     return {
@@ -105,7 +107,9 @@ def _add_precision_and_recall(scores: Scores) -> None:
         1,
     )
     best = (precision * recall / np.maximum(precision + recall, 1e-12)).mean(0).argmax()
-    for values, p, r in zip(scores.classes.values(), precision[:, best], recall[:, best], strict=True):
+    for values, p, r in zip(
+        scores.classes.values(), precision[:, best], recall[:, best], strict=True
+    ):
         values.update(precision=float(p), recall=float(r))
     scores.mean.update(
         precision=float(precision[:, best].mean()),

@@ -1,12 +1,14 @@
 """Scores results and labels that are on disk."""
 
 import logging
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from rsdet_plugins.errors import InputError
+from rsdet_plugins.evaluation.coco_scorer import score_by_coco
 from rsdet_plugins.evaluation.ranking import Scores
 from rsdet_plugins.evaluation.scorer import score_detections
 from rsdet_plugins.formats import dota
@@ -20,13 +22,29 @@ from rsdet_plugins.scenes.merging import merge_detections, merge_labels
 logger = logging.getLogger("rsdet")
 
 
-def _read_hrsc_truth(image_set: Path, detections: Detections) -> dict[str, Objects]:
-    from rsdet_plugins.formats import hrsc  # brings in OpenCV
+def _level_of(detections: Detections, names: Callable[[int], Sequence[str]], first: int) -> int:
+    ours = set(map(str.lower, detections.classes))
+    fitting = (level for level in range(first, 3) if ours <= set(map(str.lower, names(level))))
+    return next(fitting, 3)
 
-    levels = (level for level in (1, 2) if set(detections.classes) <= set(hrsc.class_names(level)))
-    level = next(levels, 3)
-    samples = hrsc.find_samples(image_set.resolve().parent.parent, image_set)
-    return {name: hrsc.read_annotation(xml, level).objects for name, (_, xml) in samples.items()}
+
+def _read_listed_truth(labels: Path, detections: Detections) -> dict[str, Objects]:
+    """From COCO's JSON, or from a split's list in HRSC2016 or ShipRSImageNet."""
+    from rsdet_plugins.formats import coco, hrsc, shiprs  # bring in OpenCV
+
+    root, horizontal = labels.resolve().parent.parent, detections.horizontal
+    if labels.suffix.lower() == ".json":
+        return coco.read_labels(labels, horizontal)
+    if find_child(root, "JPEGImages"):
+        level = _level_of(detections, shiprs.class_names, 0)
+        split = shiprs.open_split(root, labels.stem, level, horizontal, "voc")
+    else:
+        split = hrsc.open_split(
+            root, labels, _level_of(detections, hrsc.class_names, 1), horizontal
+        )
+    if split.read_labels is None:
+        raise InputError(f"{labels}: these images have no labels.")
+    return split.read_labels({})
 
 
 def _read_dota_truth(labels: Path, detections: Detections) -> dict[str, Objects]:
@@ -44,17 +62,28 @@ def _read_dota_truth(labels: Path, detections: Detections) -> dict[str, Objects]
     return truth
 
 
+def read_detections(results: Path) -> tuple[Detections, np.ndarray | None]:
+    """As they are stored, and their images' sizes if those are too."""
+    if results.suffix.lower() == ".npz":
+        return read_predictions(results)
+    return read_results(results), None
+
+
+def score_either(detections: Detections, truth: Mapping[str, Objects]) -> Scores:
+    """Horizontal boxes by COCO's rules, and oriented ones by DOTA's."""
+    return (score_by_coco if detections.horizontal else score_detections)(detections, truth)
+
+
 def score_files(results: Path, labels: Path, labelled_only: bool = False) -> Scores:
     """Every labelled scene is scored, also one that the results do not name."""
     for path in (results, labels):
         if not path.exists():
             raise InputError(f"{path}: no such file or folder.")
     is_raw = results.suffix.lower() == ".npz"
-    if is_raw:
-        detections = merge_detections(*read_predictions(results))
-    else:
-        detections = merge_detections(read_results(results))
-    truth = (_read_dota_truth if labels.is_dir() else _read_hrsc_truth)(labels, detections)
+    raw, sizes = read_detections(results)
+    truth = (_read_dota_truth if labels.is_dir() else _read_listed_truth)(labels, raw)
+    detections = raw if set(raw.images) <= truth.keys() else merge_detections(raw, sizes)
+    truth = {name: replace(held, names=np.char.lower(held.names)) for name, held in truth.items()}
     classes = [name.lower() for name in detections.classes]
     if is_raw:  # as in `test`, a model answers only for its own classes
         truth = {name: held[np.isin(held.names, classes)] for name, held in truth.items()}
@@ -74,7 +103,7 @@ def score_files(results: Path, labels: Path, labelled_only: bool = False) -> Sco
         )
     if unseen := sorted(set(truth) - set(scenes)):
         logger.warning(f"{len(unseen)} labelled scenes ({unseen[0]}, ...) are not in the results.")
-    scores = score_detections(replace(detections, images=scenes), truth)
+    scores = score_either(replace(detections, images=scenes), truth)
     if not scores.mean:
         raise InputError(f"{labels}: no object to find; all are difficult, or there are none.")
     return scores

@@ -134,7 +134,7 @@ class DOTAMetric(BaseMetric):
                 np.concatenate([r[key] for r in results])
                 for key in ("labels", "scores", "polygons")
             ),
-            horizontal=all(result["horizontal"] for result in results),
+            all(result["horizontal"] for result in results),
         )
         sizes = np.array([r["size"] or locate_tile(r["name"]).presumed_size for r in results])
         if self.out_dir:  # first, so that no later failure costs the inference

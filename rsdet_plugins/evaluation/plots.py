@@ -25,13 +25,15 @@ def save_figure(path: Path, figure: Figure) -> None:
         figure.savefig(draft, format="png", dpi=110)
 
 
-def plot_lines(path: Path, lines: Mapping[str, tuple[np.ndarray, np.ndarray]], **look: Any) -> None:
+def plot_lines(
+    path: Path, lines: Mapping[str, tuple[np.ndarray, np.ndarray]], marker: str = "", **look: Any
+) -> None:
     figure = Figure((8, 4.5), layout="constrained")
     axes: Axes = figure.subplots()
     colours = colormaps["tab10"]
     for index, (name, (x, y)) in enumerate(lines.items()):
         style = ("-", "--", ":", "-.")[index // 10 % 4]
-        axes.plot(x, y, style, color=colours(index % 10), label=literal(name))
+        axes.plot(x, y, style, marker=marker, color=colours(index % 10), label=literal(name))
     axes.set(**look)
     axes.grid(alpha=0.3)
     figure.legend(loc="outside right upper", fontsize="small", ncols=1 + len(lines) // 22)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from rsdet_plugins.evaluation.ranking import Scores
 from rsdet_plugins.formats.files import written_whole
+from rsdet_plugins.formats.tables import aligned_text
 
 FORMAT_VERSION = 1
 COLUMNS = {
@@ -32,10 +33,7 @@ def format_table(scores: Scores) -> str:
         counts = [str(values.get(key, "")) for key in ("objects", "detections")]
         cells = [f"{values[key]:.4f}" if key in values else "-" for key in columns]
         rows.append([name, *counts, *cells])
-    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-    lines = [
-        "  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in rows
-    ]
+    lines = [aligned_text(rows)]
     lines.append(f"Scenes scored: {scores.scenes}.")
     if scores.is_coco:
         cut = scores.mean["score_threshold"]

@@ -36,6 +36,18 @@ def _categories(labels: Mapping[str, Any], path: Path) -> dict[Any, str]:
     return {number: spelling[name.lower()] for number, name in rows}
 
 
+def _images(labels: Mapping[str, Any], path: Path) -> tuple[dict[Any, Path], dict[Any, str]]:
+    """Each id's file, and the name that it goes by."""
+    with parsing(path, _EXPECTED):
+        files = {row["id"]: Path(row["file_name"].replace("\\", "/")) for row in labels["images"]}
+    names = {number: file.stem for number, file in files.items()}
+    if len(set(names.values())) < len(names):
+        names = {number: "_".join(file.parts) for number, file in files.items()}
+    if len(set(names.values())) < len(labels["images"]):
+        raise InputError(f"{path}: two images have the same id or the same file_name.")
+    return files, names
+
+
 def _points(values: Any, key: str) -> np.ndarray:
     points = np.array(values, np.float64).reshape(-1, 2)
     if not (np.abs(points) <= MAX_COORDINATE).all():
@@ -94,6 +106,15 @@ def _read_objects(
     return {name: replace(held, polygons=untangle(held.polygons)) for name, held in found.items()}
 
 
+def read_labels(path: Path, horizontal: bool) -> dict[str, Objects]:
+    """By image, with no need for the images themselves."""
+    labels = _load(path)
+    if not isinstance(labels.get("annotations"), list):
+        raise InputError(f"{path} has no annotations.")
+    names = _images(labels, path)[1]
+    return _read_objects(path, labels, names, _categories(labels, path), horizontal, {})
+
+
 def read_split(
     path: Path,
     image_folders: Sequence[Path],
@@ -103,18 +124,12 @@ def read_split(
     """The images are in the first of `image_folders` that has one. `categories` renames ids."""
     labels = _load(path)
     categories = categories or _categories(labels, path)
-    with parsing(path, _EXPECTED):
-        files = {row["id"]: Path(row["file_name"].replace("\\", "/")) for row in labels["images"]}
+    files, names = _images(labels, path)
     first = next(iter(files.values()))
     folder = next((folder for folder in image_folders if (folder / first).is_file()), None)
     if folder is None:
         places = ", ".join(map(str, dict.fromkeys(image_folders)))
         raise InputError(f"{path}: its image {first} is in none of {places}.")
-    names = {number: file.stem for number, file in files.items()}
-    if len(set(names.values())) < len(names):
-        names = {number: "_".join(file.parts) for number, file in files.items()}
-    if len(set(names.values())) < len(labels["images"]):
-        raise InputError(f"{path}: two images have the same id or the same file_name.")
     for file in files.values():
         if not (folder / file).is_file():
             raise InputError(f"{path}: its image {file} is not in {folder}.")
@@ -157,7 +172,7 @@ def open_split(root: Path, split: str, horizontal: bool) -> Split:
 
     def find(name: str) -> Split | None:
         path = _find_file(root, name)
-        return path and read_split(path, image_folders(root, path, name), horizontal)
+        return read_split(path, image_folders(root, path, name), horizontal) if path else None
 
     found = open_or_join(split, find, f"{root}: no JSON file there has '{split}' in its path.")
     if split in ("train", "trainval") or not (train := _find_file(root, "train")):

@@ -112,6 +112,12 @@ def check_submission(path: Path, classes: Sequence[str] = dota.CLASSES) -> None:
                     raise InputError(f"{name}, line {number}: {error}.") from None
 
 
+def format_rows(found: Detections) -> str:
+    rows = np.column_stack([found.scores, found.polygons]).tolist()
+    pairs = zip(found.image_ids.tolist(), rows, strict=True)
+    return "".join(_LINE % (found.images[image], *row) for image, row in pairs)
+
+
 def write_submission(path: Path, detections: Detections) -> list[str]:
     """Write and check the zip. Returns the classes that got a placeholder row of score 0."""
     check_scene_names(detections.images)
@@ -121,10 +127,7 @@ def write_submission(path: Path, detections: Detections) -> list[str]:
     with written_whole(path) as draft:
         with zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
             for name in classes:
-                found = detections[detections.labels == label_of.get(name, -1)]
-                rows = np.column_stack([found.scores, found.polygons]).tolist()
-                pairs = zip(found.image_ids.tolist(), rows, strict=True)
-                text = "".join(_LINE % (detections.images[image], *row) for image, row in pairs)
+                text = format_rows(detections[detections.labels == label_of.get(name, -1)])
                 if not text:  # the server fails on an empty file
                     without_detections.append(name)
                     text = _LINE % (detections.images[0], *_PLACEHOLDER)

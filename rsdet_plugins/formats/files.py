@@ -44,7 +44,7 @@ def files_by_stem(folder: Path, suffixes: Iterable[str], nested: bool = False) -
 
 
 @contextmanager
-def parsing(path: Path, expected: str) -> Iterator[None]:
+def parsing(path: Path | str, expected: str) -> Iterator[None]:
     """Blame the file for whatever a library's parser raises: damaged bytes can fail in any way."""
     try:
         yield

@@ -13,6 +13,7 @@ from rsdet_plugins.formats.splits import Sizes, Split, existing_root, listed_fil
 from rsdet_plugins.formats.xml_labels import difficult_flag, numbers, read_xml
 from rsdet_plugins.geometry.polygons import to_polygons
 
+USUAL_GSD = 0.5  # metres a pixel, by the lengths of known ships; single images differ widely
 _ROTATED = ("mbox_cx", "mbox_cy", "mbox_w", "mbox_h", "mbox_ang")
 _HORIZONTAL = ("box_xmin", "box_ymin", "box_xmax", "box_ymax")
 _FIRST_ID = 100000000
@@ -112,6 +113,8 @@ def open_split(root: Path, split: str | Path, level: int, horizontal: bool) -> S
     classes, samples = class_names(level), find_samples(root, split)
 
     def read(_: Sizes) -> dict[str, Objects]:
-        return {n: read_annotation(xml, level, horizontal).objects for n, (_, xml) in samples.items()}
+        return {
+            n: read_annotation(xml, level, horizontal).objects for n, (_, xml) in samples.items()
+        }
 
     return Split(classes, {name: image for name, (image, _) in samples.items()}, read)

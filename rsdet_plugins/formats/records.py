@@ -31,7 +31,10 @@ class Objects:
         difficult: Sequence[int] = (),
         areas: Sequence[float] = (),
     ) -> "Objects":
-        corners, flags = np.array(polygons, np.float64).reshape(-1, 8), np.array(difficult, np.int64)
+        corners, flags = (
+            np.array(polygons, np.float64).reshape(-1, 8),
+            np.array(difficult, np.int64),
+        )
         return cls(corners, np.array(names, str), flags, np.array(areas, np.float64))
 
     @classmethod

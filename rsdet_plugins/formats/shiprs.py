@@ -53,7 +53,9 @@ def read_annotation(path: Path, level: int = 0, horizontal: bool = False) -> Obj
         where = f"{path}, object {index}"
         (number,) = numbers(element, [f"level_{level}"], where)
         if number not in range(1, len(classes) + 1):
-            raise InputError(f"{where}: <level_{level}> must be 1 to {len(classes)}, not {number:g}.")
+            raise InputError(
+                f"{where}: <level_{level}> must be 1 to {len(classes)}, not {number:g}."
+            )
         box = numbers(element, _BOUNDS if horizontal else _CORNERS, where)
         polygon = bounds_to_polygons(box) if horizontal else untangle(Objects.of([box]).polygons)
         rows.append((polygon[0], classes[int(number) - 1], difficult_flag(element, where)))

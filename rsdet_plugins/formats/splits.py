@@ -45,7 +45,9 @@ def open_or_join(split: str, find: Callable[[str], Split | None], expected: str)
     train, val = parts
     if shared := train.images.keys() & val.images.keys():
         name = min(shared)
-        raise InputError(f"{train.images[name]} of train and {val.images[name]} of val share a name.")
+        raise InputError(
+            f"{train.images[name]} of train and {val.images[name]} of val share a name."
+        )
     readers = [part.read_labels for part in parts if part.read_labels]
 
     def read_both(sizes: Sizes) -> dict[str, Objects]:

@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _LATEX = {
@@ -36,3 +36,10 @@ def markdown_escaped(text: str) -> str:
 
 def latex_escaped(text: str) -> str:
     return text.translate(str.maketrans(_LATEX))
+
+
+def aligned_text(rows: Sequence[Sequence[str]]) -> str:
+    """The first column flush left, and the others flush right."""
+    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    lines = ([name.ljust(first), *map(str.rjust, cells, widths)] for name, *cells in rows)
+    return "\n".join(map("  ".join, lines))

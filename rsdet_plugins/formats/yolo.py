@@ -101,7 +101,9 @@ def open_split(root: Path, split: str, horizontal: bool) -> Split:
 
         def read(sizes: Sizes) -> dict[str, Objects]:
             files = match_label_files(images, labels)
-            found = {n: read_labels(path, classes, sizes[n], horizontal) for n, path in files.items()}
+            found = {
+                n: read_labels(path, classes, sizes[n], horizontal) for n, path in files.items()
+            }
             return dict.fromkeys(images, Objects.of()) | found
 
         return Split(classes, images, read if labels else None)

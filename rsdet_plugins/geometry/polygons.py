@@ -16,6 +16,16 @@ def boxes_to_polygons(boxes: ArrayLike) -> np.ndarray:
     return np.stack(corners, -1).reshape(-1, 8)
 
 
+def rectangles_to_boxes(polygons: np.ndarray) -> np.ndarray:
+    """With `w` the longer side, and the angle within ±90°. Near-rectangles are evened out."""
+    a, b, c, d = polygons.reshape(-1, 4, 2).swapaxes(0, 1)
+    sides = np.stack([b - a + c - d, d - a + c - b]) / 2
+    lengths = np.linalg.norm(sides, axis=2)
+    x, y = np.where((lengths[0] >= lengths[1])[:, None], sides[0], sides[1]).T
+    angle = (np.arctan2(y, x) + np.pi / 2) % np.pi - np.pi / 2
+    return np.column_stack([(a + b + c + d) / 4, lengths.max(0), lengths.min(0), angle])
+
+
 def bounds_to_polygons(bounds: ArrayLike) -> np.ndarray:
     """Polygons of upright boxes (x1, y1, x2, y2)."""
     return np.asarray(bounds, np.float64).reshape(-1, 4).take([0, 1, 2, 1, 2, 3, 0, 3], axis=1)

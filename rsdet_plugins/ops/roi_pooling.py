@@ -120,7 +120,9 @@ def riroi_align_rotated(
     clockwise: bool = False,
 ) -> Tensor:
     """ReDet's pooling: each run of `num_orientations` channels also turns by the RoI's angle."""
-    pooled = roi_align_rotated(features, rois, out_size, spatial_scale, num_samples, False, clockwise)
+    pooled = roi_align_rotated(
+        features, rois, out_size, spatial_scale, num_samples, False, clockwise
+    )
     turns = rois.detach().reshape(-1, 6)[:, 5, None, None] * (num_orientations / (2 * torch.pi))
     order = torch.arange(num_orientations, device=rois.device)
     # As in mmcv, the fraction of a step counts against the whole steps.

@@ -2,23 +2,27 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from rsdet_plugins.formats.records import Detections, Objects, rows_by_group
 from rsdet_plugins.geometry.overlap import polygon_overlaps
-from rsdet_plugins.geometry.polygons import polygon_areas, polygon_bounds
+from rsdet_plugins.geometry.polygons import bounds_to_polygons, polygon_areas, polygon_bounds
 from rsdet_plugins.geometry.suppression import suppress
+from rsdet_plugins.scenes import stitching
 from rsdet_plugins.scenes.cutting import CUT_FLAG
 from rsdet_plugins.scenes.grid import Placement, locate_tile
 
 MERGE_IOU = 0.1  # the devkit's
 HORIZONTAL_MERGE_IOU = 0.7  # the horizontal boxes of ships that lie side by side overlap widely
-_EDGE_MARGIN = 4  # pixels from a tile's edge within which a box may have been cut
+# A box this near its tile's edge may have been cut: 4 px, or a share of a large tile's side.
+_EDGE_PIXELS, _EDGE_SHARE = 4, 0.02
 # A box is a fragment of another that holds this share of it, is this much larger, and has this
 # share of its score. The last keeps weak, oversized boxes from swallowing good ones.
 _FRAGMENT_SHARE, _WHOLE_GROWTH, _WHOLE_SCORE = 0.7, 1.1, 0.5
-_PAIRS_AT_ONCE = 2**22
+_PIECE_SHARE, _PIECE_SCORE = 0.02, 0.1  # the least overlap and score for stitching
+_ROWS_AT_ONCE = 256
 
 
 def _to_scene(polygons: np.ndarray, tiles: np.ndarray, places: Sequence[Placement]) -> np.ndarray:
@@ -27,33 +31,50 @@ def _to_scene(polygons: np.ndarray, tiles: np.ndarray, places: Sequence[Placemen
     return (polygons + offsets[tiles]) / rates[tiles, None]
 
 
-def _held_pairs(polygons: np.ndarray, inner: np.ndarray, outer: np.ndarray) -> np.ndarray:
-    """(K, 2) rows where one of `inner` lies mostly within one of `outer`."""
+def _held_pairs(
+    polygons: np.ndarray, inner: np.ndarray, outer: np.ndarray, share: float = _FRAGMENT_SHARE
+) -> np.ndarray:
+    """(K, 2) rows where `share` of one of `inner` lies within one of `outer`."""
     pairs: list[np.ndarray] = [np.zeros((0, 2), np.int64)]
-    step = max(1, _PAIRS_AT_ONCE // max(1, len(outer)))
-    for start in range(0, len(inner), step):
-        rows = inner[start : start + step]
-        shares = polygon_overlaps(
-            polygons[rows], polygons[outer], over_first=True, dtype=np.float32
-        )
-        i, j = np.nonzero(shares >= _FRAGMENT_SHARE)
-        pairs.append(np.column_stack([rows[i], outer[j]]))
+    bounds = polygon_bounds(polygons[outer])
+    for start in range(0, len(inner), _ROWS_AT_ONCE):
+        rows = inner[start : start + _ROWS_AT_ONCE]  # of one tile or a few, so near each other
+        points = polygons[rows].reshape(-1, 2)
+        near = outer[((bounds[:, :2] <= points.max(0)) & (bounds[:, 2:] >= points.min(0))).all(1)]
+        shares = polygon_overlaps(polygons[rows], polygons[near], over_first=True, dtype=np.float32)
+        i, j = np.nonzero(shares >= share)
+        pairs.append(np.column_stack([rows[i], near[j]]))
     return np.concatenate(pairs)
 
 
-def _near_tile_edge(on_tiles: Detections, sizes: np.ndarray) -> np.ndarray:
-    bounds = polygon_bounds(on_tiles.polygons)
-    far_edges = sizes[on_tiles.image_ids] - _EDGE_MARGIN
-    return (bounds[:, :2] <= _EDGE_MARGIN).any(1) | (bounds[:, 2:] >= far_edges).any(1)
+class _Seams(NamedTuple):
+    """For each detection: its tile, that tile's bounds in the scene, and the edges it touches."""
+
+    tiles: np.ndarray
+    frames: np.ndarray
+    touches: np.ndarray  # (N, 4): left, top, right, bottom
+
+    @classmethod
+    def of(cls, on_tiles: Detections, sizes: np.ndarray, places: Sequence[Placement]) -> "_Seams":
+        own = np.hstack([np.zeros_like(sizes), sizes])
+        frames = _to_scene(bounds_to_polygons(own), np.arange(len(sizes)), places)
+        tiles, margins = on_tiles.image_ids, np.maximum(_EDGE_PIXELS, _EDGE_SHARE * sizes.max(1))
+        clearance = (polygon_bounds(on_tiles.polygons) - own[tiles]) * [1, 1, -1, -1]
+        return cls(tiles, polygon_bounds(frames)[tiles], clearance <= margins[tiles, None])
+
+    def runs_into(self, rows: np.ndarray, others: np.ndarray) -> np.ndarray:
+        """Whether each box touches an edge of its tile, past which the other's tile goes on."""
+        goes_on = (self.frames[others] - self.frames[rows]) * [-1, -1, 1, 1] > 0
+        return (self.touches[rows] & goes_on).any(1)
 
 
-def _without_fragments(
-    found: Detections, rows: np.ndarray, tiles: np.ndarray, at_edge: np.ndarray
+def _fragments(
+    found: Detections, rows: np.ndarray, wholes: np.ndarray, seams: _Seams
 ) -> np.ndarray:
-    """Drop boxes that a tile's edge has cut, where another tile shows more of the object."""
-    part, whole = _held_pairs(found.polygons, rows[at_edge[rows]], rows).T
+    """Boxes that a tile's edge has cut, where one of `wholes` shows more of the object."""
+    part, whole = _held_pairs(found.polygons, rows[seams.touches[rows].any(1)], wholes).T
     is_fragment = (
-        (tiles[part] != tiles[whole])
+        seams.runs_into(part, whole)
         & (found.labels[part] == found.labels[whole])
         & (found.scores[whole] >= _WHOLE_SCORE * found.scores[part])
         & (
@@ -61,7 +82,34 @@ def _without_fragments(
             > _WHOLE_GROWTH * polygon_areas(found.polygons[part])
         )
     )
-    return np.setdiff1d(rows, part[is_fragment])
+    return part[is_fragment]
+
+
+def _stitch(found: Detections, rows: np.ndarray, seams: _Seams) -> np.ndarray:
+    """Grow the best piece of each object into the whole, in place. Returns the other pieces."""
+    rows = rows[seams.touches[rows].any(1) & (found.scores[rows] >= _PIECE_SCORE)]
+    pairs = _held_pairs(found.polygons, rows, rows, _PIECE_SHARE)
+    a, b = pairs[seams.runs_into(*pairs.T) & seams.runs_into(*pairs.T[::-1])].T
+    if found.horizontal:
+        frames = seams.frames[[a, b]]
+        shared = np.hstack([frames[..., :2].max(0), frames[..., 2:].min(0)])
+        fits = stitching.agree_within(found.polygons[a], found.polygons[b], shared)
+    else:
+        fits = stitching.in_line(found.polygons[a], found.polygons[b])
+    scores = found.scores[[a, b]]
+    fits &= (found.labels[a] == found.labels[b]) & (scores.min(0) >= scores.max(0) / 4)
+    absorbed = []
+    for group in stitching.connected(np.column_stack([a, b])[fits]):
+        ranked = np.array(sorted(group, key=lambda row: -found.scores[row]))
+        one_a_tile = ranked[np.unique(seams.tiles[ranked], return_index=True)[1]]
+        found.polygons[ranked[0]] = stitching.joined(found.polygons[one_a_tile], found.horizontal)
+        corners = seams.frames[one_a_tile].reshape(-1, 2)
+        seams.frames[ranked[0]], seams.touches[ranked[0]] = (
+            [*corners.min(0), *corners.max(0)],
+            False,
+        )
+        absorbed += list(ranked[1:])
+    return np.array(absorbed, np.int64)
 
 
 def merge_detections(
@@ -76,7 +124,7 @@ def merge_detections(
     places = [locate_tile(name) for name in on_tiles.images]
     if tile_sizes is None:
         tile_sizes = np.array([place.presumed_size for place in places])
-    at_edge = _near_tile_edge(on_tiles, tile_sizes.reshape(-1, 2))
+    seams = _Seams.of(on_tiles, tile_sizes.reshape(-1, 2), places)
     scenes, scene_of_tile, tile_counts = np.unique(
         np.array([place.scene for place in places], str), return_inverse=True, return_counts=True
     )
@@ -89,7 +137,10 @@ def merge_detections(
     kept = [np.zeros(0, np.int64)]
     for rows, count in zip(rows_by_group(found.image_ids, len(scenes)), tile_counts, strict=True):
         if count > 1:
-            rows = _without_fragments(found, rows, on_tiles.image_ids, at_edge)
+            uncut = rows[~seams.touches[rows].any(1)]
+            rows = np.setdiff1d(rows, _fragments(found, rows, uncut, seams))
+            rows = np.setdiff1d(rows, _stitch(found, rows, seams))
+            rows = np.setdiff1d(rows, _fragments(found, rows, np.setdiff1d(rows, uncut), seams))
             scene = found[rows]
             rows = rows[suppress(scene.polygons, scene.scores, iou_threshold, scene.labels)]
         kept.append(rows)

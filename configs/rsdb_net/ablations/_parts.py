@@ -1,4 +1,4 @@
-# What the ablations swap in. Each is named backbone_neck_head_data, and changes one part of another.
+# What the ablations swap in. Each, named backbone_neck_head_data, changes one part of another.
 _base_ = []
 
 from rsdet_plugins.engine.config import stock_config
@@ -25,7 +25,9 @@ parts = dict(
     ),
     redet=dict(
         roi_head=dict(
-            rotated_pooling=dict(type="RiRoIAlignRotated", out_size=7, num_samples=2, clockwise=True)
+            rotated_pooling=dict(
+                type="RiRoIAlignRotated", out_size=7, num_samples=2, clockwise=True
+            )
         )
     ),
     faster_rcnn=dict(

@@ -25,7 +25,9 @@ class NoisyQueries(NamedTuple):
 
     def pairs(self, targets: Targets, outputs: int) -> Pairs:
         device, size = self.labels.device, self.labels.shape[1] // self.groups
-        ranges = (torch.arange(n, device=device) for n in (outputs, self.groups, len(targets.slots)))
+        ranges = (
+            torch.arange(n, device=device) for n in (outputs, self.groups, len(targets.slots))
+        )
         output, group, row = torch.cartesian_prod(*ranges).T
         slots = targets.slots[row]
         return Pairs(output, targets.images[row], group * size + slots, slots)

@@ -72,7 +72,11 @@ class RTDETRHead(BaseDenseHead):
             raise InputError(f"class_loss is {class_loss!r}; use {', '.join(CLASS_LOSSES)}.")
         self.num_classes, self.num_queries, self.strides = num_classes, num_queries, strides
         self.oriented, self.test_cfg = oriented, test_cfg or {}
-        self.class_loss, self.loss_weights, self.cost_weights = class_loss, loss_weights, cost_weights
+        self.class_loss, self.loss_weights, self.cost_weights = (
+            class_loss,
+            loss_weights,
+            cost_weights,
+        )
         self.denoising_queries, self.label_noise = denoising_queries, label_noise
         self.dense_matches, self.box_matches = dense_matches, box_matches
         self.space_type = OrientedSpace if oriented else HorizontalSpace
@@ -121,7 +125,9 @@ class RTDETRHead(BaseDenseHead):
         proposals = self.selector.propose(queries, anchors[chosen], space)
         dense_boxes = None
         if dense_tokens is not None:
-            dense_boxes = self.selector.propose(tokens[dense_tokens], anchors[dense_tokens[1]], space)
+            dense_boxes = self.selector.propose(
+                tokens[dense_tokens], anchors[dense_tokens[1]], space
+            )
 
         queries, boxes, bias = queries.detach(), proposals.detach(), None
         if noisy is not None and self.label_embedding is not None:
@@ -129,6 +135,7 @@ class RTDETRHead(BaseDenseHead):
             boxes, bias = torch.cat([noisy.boxes, boxes], 1), noisy.attention_bias(count)
         memory = memory.mT.contiguous()
         logits, attached, all_logits, all_boxes = proposal_logits, boxes, [], []
+        layer: Any
         for layer in self.layers:
             positions = self.positions(space.describe(boxes))
             queries = layer(queries, positions, boxes, logits[:, -count:], memory, space, bias)
@@ -226,7 +233,10 @@ class RTDETRHead(BaseDenseHead):
     ) -> list[InstanceData]:
         all_boxes, all_scores, all_labels = self.decode(x)
         all_scores, order = all_scores.sort(descending=True)
-        all_boxes, all_labels = all_boxes.take_along_dim(order[..., None], 1), all_labels.gather(1, order)
+        all_boxes, all_labels = (
+            all_boxes.take_along_dim(order[..., None], 1),
+            all_labels.gather(1, order),
+        )
         counts = (all_scores >= self.test_cfg.get("score_thr", 0)).sum(1).tolist()
         results = []
         for image, (sample, count) in enumerate(zip(batch_data_samples, counts, strict=True)):

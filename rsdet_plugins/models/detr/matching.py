@@ -69,7 +69,9 @@ def match_cells(targets: Targets, space: BoxSpace, count: int) -> tuple[Tensor, 
     Also returns which of them it keeps: a token goes to the object that it suits best. The work
     grows with the objects, not with the image.
     """
-    cx, cy, w, h, angle = space.as_rotated(targets.boxes[targets.images, targets.slots]).T[..., None]
+    cx, cy, w, h, angle = space.as_rotated(targets.boxes[targets.images, targets.slots]).T[
+        ..., None
+    ]
     steps = torch.arange(-_REACH, _REACH + 1, device=cx.device)
     right, down = torch.cartesian_prod(steps, steps).T
     starts = [0, *accumulate(height * width for height, width in space.shapes)]

@@ -90,9 +90,8 @@ class RepConv(Foldable):
         return DenseGradient.apply(F.silu(total))
 
     def fold(self) -> nn.Module:
-        (wide, wide_norm), (narrow, narrow_norm) = self.wide, self.narrow
-        kernel, bias = _absorb(wide.weight, wide_norm)
-        points = [_absorb(narrow.weight, narrow_norm)]
+        branches: Any = self.wide, self.narrow
+        (kernel, bias), *points = (_absorb(conv.weight, norm) for conv, norm in branches)
         if self.identity is not None:
             points.append(_absorb(torch.ones_like(bias).diag()[..., None, None], self.identity))
         for point, point_bias in points:

@@ -76,7 +76,9 @@ class FSA(nn.Module):
 class _TwoScales(nn.Module):
     def __init__(self, channels: int) -> None:
         super().__init__()
-        self.near, self.far = (_TokenConv(channels, channels // 2, k, channels // 2) for k in (3, 5))
+        self.near, self.far = (
+            _TokenConv(channels, channels // 2, k, channels // 2) for k in (3, 5)
+        )
 
     def forward(self, tokens: Tensor) -> Tensor:
         return torch.cat([self.near(tokens), self.far(tokens)], -1)

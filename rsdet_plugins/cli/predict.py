@@ -1,0 +1,143 @@
+"""Find ships in images or GeoTIFFs of any size, and write them as GeoJSON or other formats."""
+
+import argparse
+import datetime
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rsdet_plugins.cli.failures import explain
+from rsdet_plugins.cli.run_options import add_precision, hide_stack_warnings, positive
+from rsdet_plugins.errors import InputError
+
+if TYPE_CHECKING:
+    from rsdet_plugins.inference.batch import Batch
+    from rsdet_plugins.scenes.sources import Source
+
+_FORMATS = ("geojson", "dota", "coco", "csv", "picture", "html")
+
+
+def _formats(text: str) -> list[str]:
+    if unknown := set(text.lower().split(",")) - set(_FORMATS):
+        raise argparse.ArgumentTypeError(f"{min(unknown)!r} is not one of {', '.join(_FORMATS)}")
+    return text.lower().split(",")
+
+
+def _bands(text: str) -> list[int]:
+    if text.count(",") not in (0, 2):
+        raise argparse.ArgumentTypeError("give one band, or three as in 4,3,2")
+    return list(map(positive, text.split(",")))
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "images", nargs="+", metavar="IMAGE", help="a file, a folder or a COG's URL"
+    )
+    parser.add_argument("--out", type=Path, required=True, metavar="DIR")
+    parser.add_argument(
+        "--model",
+        metavar="FILE",
+        help="a checkpoint, .safetensors or .onnx; default: the bundled one",
+    )
+    parser.add_argument(
+        "--format",
+        type=_formats,
+        action="extend",
+        help=f"one or more of {','.join(_FORMATS)}, with commas; default: geojson",
+    )
+    parser.add_argument("--score-thr", type=float, default=0.3, metavar="T", help="default: 0.3")
+    parser.add_argument("--bands", type=_bands, metavar="R,G,B", help="band numbers, from 1")
+    parser.add_argument(
+        "--mask",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="leave out land or cloud: polygons, a raster that is not 0 there, scl:FILE or qa:FILE",
+    )
+    parser.add_argument(
+        "--gsd", type=float, metavar="METRES", help="a pixel's size, if the file does not tell it"
+    )
+    parser.add_argument("--tta", action="store_true", help="fuse flipped, turned and zoomed views")
+    parser.add_argument("--device", help="default: a GPU if there is one")
+    add_precision(parser)
+    parser.add_argument("--batch-size", type=positive, metavar="N", help="windows at once")
+    parser.add_argument(
+        "--overwrite", action="store_true", help="redo scenes, and replace any files"
+    )
+
+
+def _predict_each(batch: "Batch", sources: Sequence["Source"]) -> int:
+    """Returns how many failed."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    from rsdet_plugins.scenes.sources import public_label
+
+    failures, console = 0, Console(stderr=True)
+    hidden = not (console.is_terminal and sys.stdout.isatty())
+    with Progress(console=console, transient=True, disable=hidden) as bar:
+        task = bar.add_task("Predicting", total=len(sources))
+        for number, source in enumerate(sources):
+
+            def advance(done: int, total: int, before: int = number) -> None:
+                bar.update(task, completed=before + done / total)
+
+            try:
+                print(batch.predict(source, advance), flush=True)
+            except Exception as error:
+                failures, label = failures + 1, public_label(source)
+                cause = explain(error) or f"{type(error).__name__}: {error}"
+                cause = cause.replace(str(source), label)
+                print(f"error: {cause if label in cause else f'{label}: {cause}'}", file=sys.stderr)
+    return failures
+
+
+def _total_of_all_processes(failures: int) -> int:
+    """Also waits for them: torchrun kills the rest when one exits with an error."""
+    import torch
+
+    torch.distributed.init_process_group("gloo", timeout=datetime.timedelta(days=7))
+    total = torch.tensor(failures)
+    torch.distributed.all_reduce(total)
+    torch.distributed.destroy_process_group()
+    return int(total)
+
+
+def run(args: argparse.Namespace) -> int:
+    hide_stack_warnings()
+    from rsdet_plugins.formats.dota_results import check_scene_names
+    from rsdet_plugins.scenes.masks import MaskFile
+    from rsdet_plugins.scenes.sources import expand_folders, scene_name
+
+    if args.gsd is not None and not args.gsd > 0:
+        raise InputError(f"--gsd must be above 0, not {args.gsd}.")
+    formats, sources = args.format or ["geojson"], expand_folders(args.images)
+    # Pictures from an earlier run are no scenes.
+    sources = [s for s in sources if s in args.images or not str(s).endswith(".ships.jpg")]
+    masks = [MaskFile.parse(text) for text in args.mask]
+    if "dota" in formats:
+        check_scene_names(map(scene_name, sources))
+
+    from rsdet_plugins.inference.batch import Batch, distinct_sources
+    from rsdet_plugins.inference.detector import Detector
+    from rsdet_plugins.inference.out_folder import OutFolder
+
+    sources, out = distinct_sources(sources), OutFolder(args.out)
+    options = args.score_thr, args.tta, args.device, args.precision or "auto", args.batch_size
+    batch = Batch(
+        Detector(args.model, *options), out, formats, args.bands, masks, args.gsd, args.overwrite
+    )
+    batch.check_combined()
+    under_torchrun = "TORCHELASTIC_RUN_ID" in os.environ
+    rank, count = (
+        (int(os.environ[key]) for key in ("RANK", "WORLD_SIZE")) if under_torchrun else (0, 1)
+    )
+    failures = _predict_each(batch, sources[rank::count])
+    if count > 1:
+        failures = _total_of_all_processes(failures)
+    if rank == 0:
+        batch.write_combined()
+        print(f"{len(sources) - failures} of {len(sources)} scenes are in {args.out}")
+    return int(failures > 0)

@@ -1,0 +1,1 @@
+"""Prediction on whole scenes: the Detector, test-time augmentation and export."""

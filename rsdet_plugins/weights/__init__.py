@@ -1,0 +1,10 @@
+"""The trained ship model that ships with the package. README.md here is its card."""
+
+from pathlib import Path
+
+BUNDLED_MODEL = Path(__file__).with_name("ships-nano.safetensors")
+
+
+def find_model(name: str) -> str:
+    """Wherever a checkpoint is asked for, "bundled" stands for ours."""
+    return str(BUNDLED_MODEL) if name == "bundled" else name
