@@ -15,7 +15,7 @@ from torch.utils.flop_counter import FlopCounterMode, sdpa_flop_count
 
 from rsdet_plugins.models import ETB
 from rsdet_plugins.models.layers.attention import SelfAttention
-from rsdet_plugins.models.layers.folding import folded_copy
+from rsdet_plugins.models.layers.folding import Foldable, folded_copy
 
 RULES = {
     "full": "2 x the multiply-adds of every convolution and matrix product, attention included",
@@ -45,7 +45,7 @@ def _parts(module: nn.Module, depth: int, prefix: str = "") -> Iterator[str]:
     """Names `depth` levels down. Lists and RoI heads are never called, so they are no level."""
     for name, child in module.named_children():
         below = depth if isinstance(child, nn.ModuleList | BaseRoIHead) else depth - 1
-        if below > 0 and any(child.children()):
+        if below > 0 and any(child.children()) and not isinstance(child, Foldable):
             yield from _parts(child, below, f"{prefix}{name}.")
         else:
             yield prefix + name
@@ -122,8 +122,7 @@ def measure_cost(
     """
     # The paper's count leaves the BN of the decoder's inputs unfolded.
     folded = folded_copy(model, lambda name: rule == "thop" and "bbox_head.projections" in name)
-    common = dict(folded.named_modules())
-    parts = [name for name in _parts(model.eval(), depth) if name in common]
+    parts = list(_parts(model.eval(), depth))
     with _counter(folded, rule) as read, _metered(folded, parts, read) as flops:
         for batch in batches:
             folded.test_step(batch)

@@ -56,7 +56,7 @@ class Raster:
         if self.palette is not None or self.dataset.dtypes[0] == "uint8":
             return None
         step = sample_step(*self.dataset.shape)
-        shape = [max(1, side // step) for side in self.dataset.shape]
+        shape = tuple(max(1, side // step) for side in self.dataset.shape)
         return Stretch.of(self.dataset.read(self.bands, out_shape=shape), self.dataset.nodata)
 
     def is_transparent(self, bounds: Bounds) -> bool:

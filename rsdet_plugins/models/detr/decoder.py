@@ -106,8 +106,10 @@ class DecoderLayer(nn.Module):
         scores: ClassScores,
         box_width: int,
         relations: bool,
+        rival_prior: float,
     ) -> None:
         super().__init__()
+        self.rival_prior = rival_prior
         channels = scores.in_features
         self.rivalry = nn.Linear(3, channels) if relations else None
         self.self_attention = SelfAttention(channels, attention.heads)
@@ -121,17 +123,22 @@ class DecoderLayer(nn.Module):
         queries: Tensor,
         positions: Tensor,
         boxes: Tensor,
-        logits: Tensor | None,
+        logits: Tensor,
         memory: Tensor,
         space: BoxSpace,
         bias: Tensor | None,
-    ) -> Tensor:
-        if self.rivalry is not None and logits is not None:
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The new queries, their logits, and the deltas of their boxes."""
+        handicap: Tensor | float = 0
+        if self.rivalry is not None:
             rivalry, nearness = Relations.of(boxes, logits, space)
             queries = queries + self.rivalry(4 * rivalry)
             bias = nearness if bias is None else nearness + bias
+            # Twins start out alike, and without this the matching may never come to favour one.
+            handicap = self.rival_prior * rivalry[..., 1:2]
         queries = self.norms[0](queries + self.self_attention(queries, positions, bias))
         locate = partial(space.locate, boxes)
         seen = self.cross_attention(queries + positions, memory, space.shapes, locate)
         queries = self.norms[1](queries + seen)
-        return self.norms[2](queries + self.ffn(queries))
+        queries = self.norms[2](queries + self.ffn(queries))
+        return queries, self.scores(queries) - handicap, self.deltas(queries).float()

@@ -64,6 +64,7 @@ class RTDETRHead(BaseDenseHead):
         dense_matches: int = 0,
         box_matches: int = 0,
         relations: bool = False,
+        rival_prior: float = 0,
         train_cfg: Mapping[str, Any] | None = None,
         test_cfg: Mapping[str, Any] | None = None,
     ) -> None:
@@ -94,6 +95,7 @@ class RTDETRHead(BaseDenseHead):
                 ClassScores(d, num_classes, class_bias),
                 box_width,
                 relations,
+                rival_prior,
             )
             for _ in range(num_layers)
         )
@@ -135,15 +137,13 @@ class RTDETRHead(BaseDenseHead):
             boxes, bias = torch.cat([noisy.boxes, boxes], 1), noisy.attention_bias(count)
         memory = memory.mT.contiguous()
         logits, attached, all_logits, all_boxes = proposal_logits, boxes, [], []
-        layer: Any
         for layer in self.layers:
             positions = self.positions(space.describe(boxes))
-            queries = layer(queries, positions, boxes, logits[:, -count:], memory, space, bias)
-            deltas, is_output = layer.deltas(queries).float(), layer is self.layers[-1]
-            if self.training or is_output or layer.rivalry is not None:
-                logits = layer.scores(queries)
+            queries, logits, deltas = layer(
+                queries, positions, boxes, logits[:, -count:], memory, space, bias
+            )
             refined = space.refine(boxes, deltas)
-            if self.training or is_output:
+            if self.training or layer is self.layers[-1]:
                 # As in DINO, a layer's loss also reaches the deltas of the layer before.
                 all_boxes.append(space.refine(attached, deltas) if self.training else refined)
                 all_logits.append(logits)
