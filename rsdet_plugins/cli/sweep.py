@@ -1,6 +1,7 @@
 """Train and score every row of an ablation table with several seeds, and write the table."""
 
 import argparse
+import re
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
@@ -32,7 +33,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the dataset, or several as in dota=DIR hrsc=DIR",
     )
     parser.add_argument("--work-dir", type=Path, default="work_dirs/sweeps", metavar="DIR")
-    parser.add_argument("--only", metavar="TEXT", help="the rows with this in their group or name")
+    parser.add_argument(
+        "--only", nargs="+", metavar="TEXT", help="the rows with any of these in group or name"
+    )
     parser.add_argument("--dry-run", action="store_true", help="list the runs, and start none")
     parser.add_argument("--table-only", action="store_true", help="tabulate what has finished")
     shrink = parser.add_argument_group("changes to every row")
@@ -73,10 +76,13 @@ def _chosen_sweep(args: argparse.Namespace) -> "Sweep":
     from rsdet_plugins.analysis.sweep_file import find_sweep, read_sweep
 
     sweep = read_sweep(find_sweep(args.sweep))
-    wanted = (args.only or "").lower()
-    if not (rows := [row for row in sweep.rows if wanted in f"{row.group} {row.name}".lower()]):
-        raise InputError(f"No row has {args.only!r} in its group or name.")
-    return replace(sweep, rows=rows, seeds=args.seeds or sweep.seeds)
+    if args.only:
+        wanted = re.compile("|".join(map(re.escape, args.only)), re.IGNORECASE)
+        if not (rows := [row for row in sweep.rows if wanted.search(f"{row.group} {row.name}")]):
+            raise InputError(f"No row has {' or '.join(args.only)} in its group or name.")
+        part = re.sub(r"\W+", "-", " ".join(args.only).lower())[:60]
+        sweep = replace(sweep, rows=rows, name=f"{sweep.name}_{part}")
+    return replace(sweep, seeds=args.seeds or sweep.seeds)
 
 
 def _list_runs(runs: Sequence["Run"]) -> None:
