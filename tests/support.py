@@ -180,3 +180,104 @@ def training_batch(boxes_by_image, size=(96, 64), labels=None):
         )
     inputs = [torch.randint(256, (3, size[1], size[0]), dtype=torch.uint8) for _ in samples]
     return dict(inputs=inputs, data_samples=samples)
+
+
+def write_noise(path):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    seed = list(path.name.encode())
+    cv2.imwrite(str(path), np.random.default_rng(seed).integers(0, 255, (48, 64, 3), np.uint8))
+
+
+def write_coco(path, image_folder, files, categories=((3, "ferry"), (7, "tug boat")), **changes):
+    """Each image has one object at CORNERS, of the last category unless `changes` say otherwise."""
+    images, annotations = [], []
+    for number, file in enumerate(files, 1):
+        write_noise(image_folder / file)
+        images.append(dict(id=number, file_name=file, width=64, height=48))
+        ids = dict(id=number, image_id=number, category_id=categories[-1][0])
+        annotations.append(ids | dict(bbox=[10, 10, 40, 10], segmentation=[CORNERS]) | changes)
+    labels = dict(images=images, categories=[dict(id=n, name=name) for n, name in categories])
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(
+        json.dumps(labels if "test" in path.name else labels | dict(annotations=annotations))
+    )
+
+
+def write_shiprs(root):
+    """Both forms, with one cargo ship on one image in each split, and no labels for test."""
+    voc, ids = root / "VOC_Format", (1, 3, 15, 40)
+    for folder in ("Annotations", "ImageSets"):
+        (voc / folder).mkdir(parents=True)
+    tags = "".join(f"<level_{level}>{number}</level_{level}>" for level, number in enumerate(ids))
+    names = [f"{axis}{corner}" for corner in "1234" for axis in "xy"]
+    polygon = "".join(
+        f"<{name}>{value}</{name}>" for name, value in zip(names, CORNERS, strict=True)
+    )
+    box = "<xmin>10</xmin><ymin>10</ymin><xmax>50</xmax><ymax>20</ymax>"
+    xml = f"<annotation><object>{tags}<polygon>{polygon}</polygon><bndbox>{box}</bndbox></object></annotation>"
+    for split in ("train", "val", "test"):
+        (voc / "ImageSets" / f"{split}.txt").write_text(f"{split}.bmp\n")
+        if split != "test":
+            (voc / "Annotations" / f"{split}.xml").write_text(xml)
+        for level, number in enumerate(ids):
+            path = root / "COCO_Format" / f"ShipRSImageNet_bbox_{split}_level_{level}.json"
+            outline = CORNERS if level % 2 else [CORNERS]
+            write_coco(
+                path, voc / "JPEGImages", [f"{split}.bmp"], [(number, "x")], segmentation=outline
+            )
+
+
+def write_yolo(root, layout="{kind}/{split}"):
+    for split in ("train", "val"):
+        write_noise(root / layout.format(kind="images", split=split) / f"{split}.png")
+        labels = root / layout.format(kind="labels", split=split)
+        labels.mkdir(parents=True)
+        (labels / f"{split}.txt").write_text(
+            "1 " + " ".join(map(str, np.divide(CORNERS, [64, 48] * 4)))
+        )
+    (root / "data.yaml").write_text("names: [ferry, tug boat]")
+
+
+def write_geotiff(
+    path, bands, crs="EPSG:32618", transform=(0.5, 0, 500_000, 0, -0.5, 4_000_000), **options
+):
+    """From (bands, height, width)."""
+    import rasterio
+
+    count, height, width = bands.shape
+    place = dict(crs=crs, transform=rasterio.Affine(*transform)) if transform else dict(crs=crs)
+    with rasterio.open(
+        path, "w", "GTiff", width, height, count, dtype=bands.dtype, **place, **options
+    ) as file:
+        file.write(bands)
+    return path
+
+
+def bright_boxes(images):
+    """A perfect model: the tightest box around each bright patch, scored by its red."""
+    from rsdet_plugins.inference.backends import Found
+
+    answers = []
+    for image in images:
+        count, patches = cv2.connectedComponents(np.uint8(image[..., 1] > 170))
+        polygons, scores = [], []
+        for number in range(1, count):
+            y, x = np.nonzero(patches == number)
+            (cx, cy), (w, h), degrees = cv2.minAreaRect(np.float32([x, y]).T)
+            polygons.append(corners((cx + 0.5, cy + 0.5, w + 0.7, h + 0.7, np.radians(degrees))))
+            scores.append(np.median(image[y, x, 2]) / 255)
+        answers.append(
+            Found(
+                np.reshape(polygons, (-1, 8)), np.array(scores), np.zeros(len(scores), int), False
+            )
+        )
+    return answers
+
+
+def sea(width, height, *ships):
+    """RGB ripples with bright rotated boxes, which `bright_boxes` scores 0.9."""
+    pixels = np.random.default_rng(0).integers(20, 90, (height, width, 3), np.uint8)
+    for ship in ships:
+        points = ((corners(ship).reshape(4, 2) - 0.5) * 16).round().astype(np.int32)
+        cv2.fillPoly(pixels, [points], (230, 255, 255), shift=4)
+    return pixels

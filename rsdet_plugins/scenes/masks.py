@@ -55,7 +55,7 @@ class _Grid(NamedTuple):
     @property
     def bounds(self) -> tuple[float, float, float, float]:
         height, width = self.shape
-        x, y = self.transform * (np.array([0, width, width, 0]), np.array([0, 0, height, height]))
+        x, y = self.transform @ (np.array([0, width, width, 0]), np.array([0, 0, height, height]))
         return x.min(), y.min(), x.max(), y.max()
 
 
@@ -138,7 +138,7 @@ class SceneMask:
         place = scene.georeference
         if place and not isinstance(place.transform, Affine):
             raise InputError("A mask needs a scene that is warped to a map. Use gdalwarp first.")
-        to_map = (place.transform if place else Affine.identity()) * Affine.scale(self.cell)
+        to_map = (place.transform if place else Affine.identity()) @ Affine.scale(self.cell)
         grid = _Grid(shape, to_map, place and place.crs)
         self.drawn, self.classified = np.zeros((2, *shape), bool)
         for mask in files:

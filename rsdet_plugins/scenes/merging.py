@@ -21,6 +21,8 @@ _EDGE_PIXELS, _EDGE_SHARE = 4, 0.02
 # A box is a fragment of another that holds this share of it, is this much larger, and has this
 # share of its score. The last keeps weak, oversized boxes from swallowing good ones.
 _FRAGMENT_SHARE, _WHOLE_GROWTH, _WHOLE_SCORE = 0.7, 1.1, 0.5
+# The box of a ship's mere corner fits the ship badly. If it is far smaller, less overlap will do.
+_SLIVER_SHARE, _SLIVER_GROWTH = 0.2, 2
 _PIECE_SHARE, _PIECE_SCORE = 0.02, 0.1  # the least overlap and score for stitching
 _ROWS_AT_ONCE = 256
 
@@ -67,20 +69,28 @@ class _Seams(NamedTuple):
         goes_on = (self.frames[others] - self.frames[rows]) * [-1, -1, 1, 1] > 0
         return (self.touches[rows] & goes_on).any(1)
 
+    def shows(self, others: np.ndarray, rows: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+        """Whether the other's tile shows all that each box's own tile does of these bounds."""
+        outward = np.array([-1, -1, 1, 1])
+        seen = np.minimum(bounds * outward, self.frames[rows] * outward)
+        return (seen <= self.frames[others] * outward).all(1)
+
 
 def _fragments(
     found: Detections, rows: np.ndarray, wholes: np.ndarray, seams: _Seams
 ) -> np.ndarray:
     """Boxes that a tile's edge has cut, where one of `wholes` shows more of the object."""
-    part, whole = _held_pairs(found.polygons, rows[seams.touches[rows].any(1)], wholes).T
+    cut = rows[seams.touches[rows].any(1)]
+    part, whole = _held_pairs(found.polygons, cut, wholes, _SLIVER_SHARE).T
+    pair = found.polygons[part], found.polygons[whole]
+    growth = polygon_areas(pair[1]) / polygon_areas(pair[0])
+    is_held = polygon_overlaps(*pair, over_first=True, aligned=True) >= _FRAGMENT_SHARE
+    is_sliver = (growth > _SLIVER_GROWTH) & seams.shows(whole, part, polygon_bounds(pair[0]))
     is_fragment = (
-        seams.runs_into(part, whole)
+        (is_sliver | (is_held & (growth > _WHOLE_GROWTH)))
+        & seams.runs_into(part, whole)
         & (found.labels[part] == found.labels[whole])
         & (found.scores[whole] >= _WHOLE_SCORE * found.scores[part])
-        & (
-            polygon_areas(found.polygons[whole])
-            > _WHOLE_GROWTH * polygon_areas(found.polygons[part])
-        )
     )
     return part[is_fragment]
 

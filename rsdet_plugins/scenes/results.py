@@ -21,14 +21,14 @@ _DIGITS = {"score": 6, "lon": 8, "lat": 8}  # others get 2
 
 def _on_the_ground(corners: np.ndarray) -> dict[str, np.ndarray]:
     """From (N, 4, 2) longitudes and latitudes."""
-    lon, lat = corners[:, 0].T
-    turn, _, span = WGS84.inv(lon, lat, *corners[:, 2].T)
+    (lon, lat), opposite = (corners[:, index].repeat(4, 0).T for index in (0, 2))
+    turn, _, span = WGS84.inv(lon, lat, *opposite)
     lon, lat, _ = WGS84.fwd(lon, lat, turn, span / 2)
     # Each corner in metres east and south of the centre, where the box is a plain rectangle.
-    azimuth, _, reach = WGS84.inv(lon.repeat(4), lat.repeat(4), *corners.reshape(-1, 2).T)
+    azimuth, _, reach = WGS84.inv(lon, lat, *corners.reshape(-1, 2).T)
     flat = reach[:, None] * np.stack([np.sin(np.radians(azimuth)), -np.cos(np.radians(azimuth))], 1)
     _, _, length, width, angle = rectangles_to_boxes(flat.reshape(-1, 8)).T
-    return dict(lon=lon, lat=lat, length_m=length, width_m=width, bearing=_bearing(angle))
+    return dict(lon=lon[::4], lat=lat[::4], length_m=length, width_m=width, bearing=_bearing(angle))
 
 
 def _bearing(angle: np.ndarray) -> np.ndarray:

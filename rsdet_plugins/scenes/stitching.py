@@ -2,7 +2,12 @@
 
 import numpy as np
 
-from rsdet_plugins.geometry.polygons import bounds_to_polygons, polygon_bounds
+from rsdet_plugins.geometry.polygons import (
+    bounds_to_polygons,
+    boxes_to_polygons,
+    polygon_areas,
+    polygon_bounds,
+)
 
 _SAME_LANE = 0.5  # IoU of two pieces' extents across the object
 
@@ -36,13 +41,18 @@ def joined(pieces: np.ndarray, horizontal: bool) -> np.ndarray:
     corners = pieces.reshape(-1, 4, 2)
     if horizontal:
         return bounds_to_polygons([*corners.min((0, 1)), *corners.max((0, 1))])[0]
-    axes = _long_axes(corners)
-    along = corners @ axes[np.linalg.norm(axes, axis=1).argmax()]
-    first, last, order = along.min(1).argmin(), along.max(1).argmax(), along.argsort(1)
-    ends = np.stack([corners[first, order[first, :2]], corners[last, order[last, 2:]]])
-    (start, end), width = ends.mean(1), np.linalg.norm(ends[:, 0] - ends[:, 1], axis=1).mean()
-    side = (end - start)[::-1] * [-1, 1] * width / (2 * np.linalg.norm(end - start))
-    return np.concatenate([start - side, end - side, end + side, start + side])
+    # The axis is that of all pieces' area together, so a small, crooked one has little say.
+    areas, middles = polygon_areas(pieces), corners.mean(1)
+    centre = np.average(middles, 0, areas)
+    spokes = np.concatenate(
+        [middles[:, None] - centre, (corners[:, 1:3] - corners[:, :2]) / 12**0.5], 1
+    )
+    axis = np.linalg.eigh(np.einsum("n,nki,nkj->ij", areas, spokes, spokes))[1][:, -1]
+    along = np.sort((corners - centre) @ axis, 1)
+    start, end = along[:, :2].mean(1).min(), along[:, 2:].mean(1).max()
+    width = np.average(areas / np.linalg.norm(_long_axes(corners), axis=1), weights=areas)
+    box = [*(centre + axis * (start + end) / 2), end - start, width, np.arctan2(axis[1], axis[0])]
+    return boxes_to_polygons(box)[0]
 
 
 def connected(pairs: np.ndarray) -> list[list[int]]:

@@ -1,0 +1,220 @@
+import csv
+import json
+import shutil
+import subprocess
+import sys
+import textwrap
+
+import cv2
+import pytest
+from pycocotools.coco import COCO
+from support import rsdet, sea, write_geotiff
+
+from rsdet_plugins.formats.dota_results import read_results
+
+SHIPS = [(100, 100, 80, 20, 0.3), (600, 500, 90, 24, -1.0)]
+HOSTILE = "=1+1<img src=x onerror=alert(1)>&$title"
+RANGE_SERVER = """
+    import http.server, pathlib, re, sys
+
+    data = pathlib.Path(sys.argv[1]).read_bytes()
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            if self.path != "/cog.tif?token=secret":
+                return self.send_error(404)
+            wanted = re.fullmatch(r"bytes=(\\d+)-(\\d+)", self.headers.get("Range", ""))
+            start, end = (int(wanted[1]), int(wanted[2]) + 1) if wanted else (0, len(data))
+            self.send_response(206 if wanted else 200)
+            self.send_header("Content-Range", f"bytes {start}-{min(end, len(data)) - 1}/{len(data)}")
+            self.send_header("Content-Length", len(data[start:end]))
+            self.end_headers()
+            if self.command == "GET":
+                self.wfile.write(data[start:end])
+
+        do_HEAD = do_GET
+
+    server = http.server.HTTPServer(("127.0.0.1", 0), Handler)
+    print(server.server_port, flush=True)
+    server.serve_forever()
+"""
+
+
+@pytest.fixture
+def scenes(tmp_path):
+    folder = tmp_path / "in"
+    folder.mkdir()
+    write_geotiff(folder / "map.TIF", sea(800, 700, *SHIPS).transpose(2, 0, 1), tiled=True)
+    cv2.imwrite(str(folder / "plain.png"), sea(300, 200, SHIPS[0])[..., ::-1])
+    return folder
+
+
+def features(path):
+    return json.loads(path.read_text())["features"]
+
+
+def test_every_format_holds_the_same_ships(scenes, tmp_path, windows_seen, capsys):
+    out = tmp_path / "out"
+    assert (
+        rsdet(
+            "predict",
+            scenes,
+            "--out",
+            out,
+            "--format",
+            "geojson,dota,coco",
+            "--format",
+            "csv,picture",
+        )
+        == 0
+    )
+    assert "plain: 1 found; no georeferencing" in capsys.readouterr().out
+    dota, coco = read_results(out), COCO(out / "coco.json")
+    rows = list(csv.DictReader((out / "map.csv").open()))
+    assert (dota.images, len(dota), len(features(out / "map.geojson"))) == (("map", "plain"), 3, 2)
+    assert coco.imgs[1] == dict(id=1, file_name="map.TIF", width=800, height=700)
+    for row, polygon, annotation in zip(rows, dota.polygons, coco.imgToAnns[1], strict=False):
+        corners = [float(row[f"{axis}{n}"]) for n in "1234" for axis in "xy"]
+        assert (
+            corners == pytest.approx(polygon, abs=0.011) and [corners] == annotation["segmentation"]
+        )
+    assert cv2.imread(str(out / "map.ships.jpg")).shape == (700, 800, 3)
+
+
+def test_a_bad_file_is_reported_and_a_rerun_does_only_what_is_left(
+    scenes, tmp_path, windows_seen, capsys
+):
+    command = ("predict", scenes, "--out", tmp_path / "out")
+    (scenes / "bad.tif").write_bytes((scenes / "map.TIF").read_bytes()[:50_000])
+    (scenes / "empty.png").touch()
+    assert rsdet(*command) == 1
+    printed = capsys.readouterr()
+    assert (
+        "bad.tif" in printed.err and "empty.png" in printed.err and "2 of 4 scenes" in printed.out
+    )
+    for name in ("bad.tif", "empty.png"):
+        (scenes / name).unlink()
+    shutil.copy(scenes / "plain.png", scenes / "new.png")
+    (tmp_path / "out/map.geojson").unlink()
+    windows_seen.clear()
+    assert rsdet(*command, "--format", "geojson,dota") == 0
+    assert len(windows_seen) == 1 and len(features(tmp_path / "out/map.geojson")) == 2
+    assert len(read_results(tmp_path / "out")) == 4
+
+
+def test_changed_settings_or_pixels_are_predicted_again(scenes, tmp_path, windows_seen):
+    command, result = (
+        ("predict", scenes / "plain.png", "--out", tmp_path),
+        tmp_path / "plain.geojson",
+    )
+    counts = []
+    for options in ([], ["--score-thr", 0.95], []):
+        assert rsdet(*command, *options) == 0
+        counts.append(len(features(result)))
+    cv2.imwrite(str(scenes / "plain.png"), sea(300, 200))
+    assert rsdet(*command) == 0
+    assert [*counts, len(features(result))] == [1, 0, 1, 0]
+
+
+def test_other_results_and_the_users_own_files_are_kept(scenes, tmp_path, windows_seen, capsys):
+    out = tmp_path / "out"
+    for name in ("map.TIF", "plain.png"):
+        assert rsdet("predict", scenes / name, "--out", out, "--format", "dota") == 0
+    assert read_results(out).images == ("map", "plain")
+    cv2.imwrite(str(tmp_path / "plain.jpg"), sea(99, 99))
+    assert rsdet("predict", tmp_path / "plain.jpg", "--out", out) == 1
+    assert rsdet("predict", tmp_path / "plain.jpg", scenes, "--out", out) == 2
+    (scenes / "plain.geojson").write_text("mine")
+    assert rsdet("predict", scenes / "plain.png", "--out", scenes) == 1
+    assert (scenes / "plain.geojson").read_text() == "mine"
+    assert "pass --overwrite" in capsys.readouterr().err
+
+
+def test_a_cog_is_read_from_a_url_whose_secret_is_never_kept(
+    scenes, tmp_path, windows_seen, capsys, monkeypatch
+):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    command = [sys.executable, "-c", textwrap.dedent(RANGE_SERVER), scenes / "map.TIF"]
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
+    ) as server:
+        try:
+            host = f"http://127.0.0.1:{server.stdout.readline().strip()}"
+            urls = f"{host}/cog.tif?token=secret", f"{host}/gone.tif?token=secret"
+            assert rsdet("predict", *urls, scenes / "map.TIF", "--out", tmp_path / "out") == 1
+        finally:
+            server.kill()
+    assert features(tmp_path / "out/cog.geojson") == features(tmp_path / "out/map.geojson")
+    printed = "".join(capsys.readouterr())
+    assert "gone.tif: not a readable image" in printed
+    assert "secret" not in printed + "".join(
+        p.read_text() for p in (tmp_path / "out").rglob("*json")
+    )
+
+
+def test_torchrun_shards_scenes(scenes, tmp_path):
+    (scenes / "bad.png").touch()
+    launcher = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--nproc-per-node=2",
+        "--rdzv-backend=c10d",
+    ]
+    here = ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    words = [
+        "-m",
+        "rsdet_plugins",
+        "predict",
+        scenes,
+        "--out",
+        tmp_path / "out",
+        "--format",
+        "coco",
+    ]
+    done = subprocess.run([*launcher, *here, *words], capture_output=True, text=True)
+    assert done.returncode and "2 of 3 scenes" in done.stdout
+    assert (done.stdout.count("map: "), done.stdout.count("plain: ")) == (1, 1)
+    assert len(COCO(tmp_path / "out/coco.json").imgs) == 2
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="no chromium")
+def test_the_report_works_in_a_browser_and_names_stay_text(tmp_path, windows_seen):
+    from playwright.sync_api import sync_playwright
+
+    pixels = sea(800, 700, *SHIPS)
+    pixels[400:, :, 0] = pixels[400:, :, 0] // 2
+    scene = write_geotiff(tmp_path / f"{HOSTILE}.tif", pixels.transpose(2, 0, 1))
+    assert rsdet("predict", scene, "--out", tmp_path, "--format", "html,csv") == 0
+    assert list(csv.reader((tmp_path / f"{HOSTILE}.csv").open()))[1][0] == f"'{HOSTILE}"
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        faults, requests = [], []
+        for event in ("pageerror", "dialog", "console"):
+            page.on(event, lambda fault: faults.append(fault))
+        page.on("request", lambda request: requests.append(request.url))
+        page.goto((tmp_path / f"{HOSTILE}.html").as_uri())
+
+        def view():
+            return [float(number) for number in page.get_attribute("#map", "viewBox").split()]
+
+        assert page.inner_text("h1") == HOSTILE and page.inner_text("#count") == "2 of 2 shown"
+        page.fill("#score", "0.6")
+        assert (
+            page.locator("#map polygon:visible").count()
+            == page.locator("#gallery button:visible").count()
+            == 1
+        )
+        page.click("#in")
+        assert view() == [200, 175, 400, 350]
+        page.click("#gallery button:visible")
+        left, top, width, height = view()
+        assert (left + width / 2, top + height / 2) == pytest.approx((100, 100), abs=3)
+        page.hover("#map")
+        page.mouse.wheel(0, -100)
+        page.wait_for_timeout(200)
+        assert view()[2] == pytest.approx(0.8 * width)
+        page.mouse.down()
+        page.mouse.move(5, 300, steps=3)
+        assert view()[0] > left + width / 3
+        assert not faults and len([url for url in requests if not url.startswith("data:")]) == 1
