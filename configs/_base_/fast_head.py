@@ -4,7 +4,6 @@ _base_ = "rtdetr.py"
 model = dict(
     bbox_head=dict(
         class_loss="matchability",
-        denoising_queries=0,
         dense_matches=9,
         box_matches=4,
         relations=True,

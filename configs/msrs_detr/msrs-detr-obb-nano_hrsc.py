@@ -10,7 +10,7 @@ model = dict(
         residual=True,
     ),
     neck=dict(type="CCFF", channels=64, depth=1, expansion=1, encoder=dict(heads=4)),
-    bbox_head=dict(num_queries=50, num_layers=2, heads=4, ffn_channels=256),
+    bbox_head=dict(num_queries=50, denoising_queries=20, num_layers=2, heads=4, ffn_channels=256),
     test_cfg=dict(num_queries=100),
 )
 _base_.train_dataloader.dataset.pipeline[3].scale = (512, 512)

@@ -47,6 +47,18 @@ class Found(NamedTuple):
 Predict = Callable[[Sequence[np.ndarray]], list[Found]]
 
 
+def network_input(prepare: Any, images: torch.Tensor) -> torch.Tensor:
+    """What the data preprocessor makes of (batch, height, width, 3) BGR, but channels-last."""
+    _, height, width, _ = images.shape
+    rows = (images.flip(-1) if prepare._channel_conversion else images).flatten(2).float()
+    if prepare._enable_normalize:  # by whole rows: a loop over three channels is not vectorised
+        rows = (rows - prepare.mean.flatten().repeat(width)) / prepare.std.flatten().repeat(width)
+    below, right = (-side % prepare.pad_size_divisor for side in (height, width))
+    if below or right:
+        rows = torch.nn.functional.pad(rows, (0, 3 * right, 0, below), value=prepare.pad_value)
+    return rows.unflatten(2, (-1, 3)).permute(0, 3, 1, 2)
+
+
 class TorchBackend:
     def __init__(self, model: Any) -> None:
         self.model = model
@@ -64,10 +76,14 @@ class TorchBackend:
 
     @torch.no_grad()
     def __call__(self, images: Sequence[np.ndarray]) -> list[Found]:
-        found = []
-        # Not `test_step`, which test-time augmentation replaces with a call to this.
-        batch = self.model.data_preprocessor(self.batch_of(images), False)
-        for sample in self.model(**batch, mode="predict"):
+        """The images have one shape."""
+        batch, prepare = self.batch_of(images), self.model.data_preprocessor
+        pixels = torch.stack([image.permute(1, 2, 0) for image in batch["inputs"]])
+        inputs = network_input(prepare, pixels.to(prepare.device))
+        samples, found = batch["data_samples"], []
+        for sample in samples:
+            sample.set_metainfo(dict.fromkeys(("batch_input_shape", "pad_shape"), inputs.shape[2:]))
+        for sample in self.model.predict(inputs, samples):
             held = sample.pred_instances
             boxes = to_array(get_box_tensor(held.bboxes))
             columns = to_polygons(boxes), to_array(held.scores), held.labels.cpu().numpy()

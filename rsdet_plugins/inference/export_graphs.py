@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from rsdet_plugins.errors import InputError
+from rsdet_plugins.inference.backends import network_input
 from rsdet_plugins.models import RTDETR
 from rsdet_plugins.models.layers.folding import folded_copy
 
@@ -26,10 +27,7 @@ class _Graph(nn.Module):
         self.model = folded_copy(model)
 
     def features(self, image: Tensor) -> Sequence[Tensor]:
-        prepare, x = self.model.data_preprocessor, image.permute(0, 3, 1, 2).float()
-        if prepare._channel_conversion:
-            x = x[:, [2, 1, 0]]
-        return self.model.extract_feat((x - prepare.mean) / prepare.std)
+        return self.model.extract_feat(network_input(self.model.data_preprocessor, image))
 
 
 class _DETRGraph(_Graph):

@@ -117,7 +117,7 @@ def augment_test_step(model: Any) -> None:
 
     def test_step(batch: dict[str, Any]) -> list[Any]:
         images = [tensor.permute(1, 2, 0).numpy() for tensor in batch["inputs"]]
-        answers = AugmentedBackend(backend, images[0].shape[:2])(images)
+        answers = (AugmentedBackend(backend, image.shape[:2])([image])[0] for image in images)
         for sample, found in zip(batch["data_samples"], answers, strict=True):
             polygons = found.polygons / np.tile(sample.get("scale_factor", (1, 1)), 4)
             boxes = polygon_bounds(polygons) if found.horizontal else rectangles_to_boxes(polygons)

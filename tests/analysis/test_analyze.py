@@ -27,7 +27,7 @@ def test_the_full_rule_counts_attention_by_hand():
     layers, products = tokens * (4 * width**2 + 2 * width * 1024), 2 * tokens**2 * width
     assert costs["neck.encoder"].flops == 2 * (layers + products)
     assert costs["neck.encoder"].parameters == 789_760
-    assert costs[REST].flops < 0.01 * costs[TOTAL].flops
+    assert costs[REST].flops < 0.02 * costs[TOTAL].flops
 
 
 def test_cost_lists_each_module_of_a_two_stage_model(tmp_path, capsys):

@@ -39,7 +39,7 @@ def sweep_words(tmp_path, harbours, name, rows, epochs):
 
 
 def test_a_sweep_resumes_skips_shared_runs_and_goes_on_past_a_failure(tmp_path, harbours, capsys):
-    first = sweep_words(tmp_path, harbours, "first", '{ name = "good" }', 4)
+    first = sweep_words(tmp_path, harbours, "first", '{ name = "good" }', 8)
     with subprocess.Popen([sys.executable, "-m", "rsdet_plugins", *first]) as stopped:
         wait_until(lambda: list(tmp_path.glob("work/runs/*/epoch_1.pth")))
         stopped.send_signal(signal.SIGTERM)
@@ -48,7 +48,7 @@ def test_a_sweep_resumes_skips_shared_runs_and_goes_on_past_a_failure(tmp_path, 
     assert rsdet(*first, "--dry-run") == 0 and capsys.readouterr().out.startswith("resume good")
 
     rows = '{ name = "bad", options.model.neck.type = "Nope" }, { name = "same again" }'
-    assert rsdet(*sweep_words(tmp_path, harbours, "second", rows, 4)) == 1
+    assert rsdet(*sweep_words(tmp_path, harbours, "second", rows, 8)) == 1
     assert "bad, seed 0: error: The config names the type 'Nope'" in capsys.readouterr().err
     bad, good = csv.DictReader((tmp_path / "work/second/table.csv").open())
     result = json.loads((folder / "result.json").read_text())

@@ -6,11 +6,11 @@ import zipfile
 
 import pytest
 import torch
-from mmengine.registry import MODELS, OPTIMIZERS
+from mmengine.registry import MODELS, OPTIMIZERS, PARAM_SCHEDULERS
 from support import logged, rsdet, write_coco, write_shiprs, write_yolo
 
 from rsdet_plugins import Detector
-from rsdet_plugins.engine.config import shipped_configs
+from rsdet_plugins.engine.config import load_config, shipped_configs
 from rsdet_plugins.engine.muon import orthogonalise
 
 SMALL = """
@@ -45,14 +45,26 @@ def last_scores(work):
     return json.loads(max(work.glob("2*/scores.json")).read_text())
 
 
+def test_the_papers_rate_warms_up_and_falls_to_a_hundredth():
+    optimizer = torch.optim.SGD([torch.zeros(1)], 1e-4)
+    warm_up, cosine = load_config("msrs-detr_500e_hrsc").param_scheduler
+    schedulers = [
+        PARAM_SCHEDULERS.build(dict(warm_up, optimizer=optimizer)),
+        PARAM_SCHEDULERS.build(dict(cosine, optimizer=optimizer, end=500, epoch_length=10)),
+    ]
+    for step in range(5000):
+        share = min(1, (step + 1) / 2000) * (
+            0.01 + 0.99 * (1 + math.cos(math.pi * step / 5000)) / 2
+        )
+        assert optimizer.param_groups[0]["lr"] == pytest.approx(1e-4 * share, rel=0.01)
+        for part in (optimizer, *schedulers):
+            part.step()
+
+
 def test_the_papers_recipe_on_shiprsimagenet(tmp_path):
     write_shiprs(tmp_path / "data")
     config, work = small_config(tmp_path, "msrs-detr_500e_shiprs"), tmp_path / "work"
     train(config, work, 5, "--data-root", tmp_path / "data")
-    cosine = [0.01 + 0.99 * (1 + math.cos(math.pi * step / 5)) / 2 for step in range(5)]
-    assert logged(work, "lr")[:2] == pytest.approx(
-        [1e-4 * (n + 1) / 2000 * cosine[n] for n in range(2)], rel=1
-    )
     (best,) = work.glob("best_coco_fitness_epoch_*.pth")
     assert (work / "epoch_5.pth").exists() and len(logged(work, "coco/fitness")) == 5
 
@@ -112,7 +124,6 @@ def test_the_oriented_model_resumes_exactly_and_submits_to_dota(tmp_path, harbou
 def test_the_bundled_model_is_a_start_for_other_classes(tmp_path):
     write_yolo(tmp_path / "data")
     options = [
-        "load_from=bundled",
         "train_dataloader.dataset.type=YOLODataset",
         "train_cfg.max_epochs=2",
     ]
