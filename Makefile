@@ -1,8 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+PEERS := .peers/python
+HRSC ?= data/hrsc2016
 
-.PHONY: install demo test format bench-ops
+.PHONY: install demo test format bench-ops bench-scenes bench-training
 
 install: $(READY)
 
@@ -21,7 +23,7 @@ test: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses logical --maxprocesses 4 --dist worksteal
 
 format: $(READY)
 	$(BIN)/ruff format .
@@ -34,3 +36,21 @@ format: $(READY)
 
 bench-ops: $(READY) .peers/mmcv/.ready
 	$(BIN)/python benchmarks/ops.py --peer-python .peers/mmcv/bin/python
+
+# The peers see our packages, and we do not see theirs.
+$(PEERS)/.ready: $(READY)
+	$(BIN)/python -m venv $(PEERS)
+	$(BIN)/python -c 'import site; print(f"import site; site.addsitedir({site.getsitepackages()[0]!r})")' \
+		> "$$($(PEERS)/bin/python -c 'import site; print(site.getsitepackages()[0])')/product.pth"
+	$(PEERS)/bin/pip install sahi ultralytics
+	touch $@
+
+bench-scenes: $(PEERS)/.ready
+	$(BIN)/python benchmarks/scene_accuracy.py $(HRSC)
+	$(BIN)/python benchmarks/scene_growth.py $(HRSC)
+	$(PEERS)/bin/python benchmarks/peers/scene_speed.py $(HRSC)
+
+bench-training: $(PEERS)/.ready
+	OMP_NUM_THREADS=1 $(PEERS)/bin/python benchmarks/peers/yolo_obb.py $(HRSC) work_dirs/yolo
+	OMP_NUM_THREADS=1 $(BIN)/python benchmarks/time_to_accuracy.py $(HRSC) work_dirs/nano work_dirs/yolo
+	$(PEERS)/bin/python benchmarks/peers/scene_speed.py $(HRSC) --sides --yolo work_dirs/yolo/run/weights/last.pt

@@ -21,7 +21,7 @@ _base_.train_dataloader.dataset.pipeline[3].scale = (768, 768)
 _base_.train_dataloader.dataset.pipeline[5].update(
     size=(288, 288), zoom=(0.27, 0.667, 1.45), focus=0.65, stages=[dict(epoch=101, size=(416, 416))]
 )
-train_cfg = dict(max_epochs=135)
+train_cfg = dict(max_epochs=130)
 optim_wrapper = dict(
     optimizer=dict(lr=2e-3), paramwise_cfg=dict(custom_keys=dict(backbone=dict(lr_mult=0.4)))
 )
