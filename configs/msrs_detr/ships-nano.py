@@ -19,9 +19,9 @@ model = dict(
 # Images are kept at 1.5 times the test size, so that a zoom of 2/3 is the usual scale.
 _base_.train_dataloader.dataset.pipeline[3].scale = (768, 768)
 _base_.train_dataloader.dataset.pipeline[5].update(
-    size=(288, 288), zoom=(0.27, 0.667, 1.45), focus=0.65, stages=[dict(epoch=101, size=(416, 416))]
+    size=(288, 288), zoom=(0.27, 0.667, 1.45), focus=0.65, stages=[dict(epoch=76, size=(384, 384))]
 )
-train_cfg = dict(max_epochs=130)
+train_cfg = dict(max_epochs=96)
 optim_wrapper = dict(
     optimizer=dict(lr=2e-3), paramwise_cfg=dict(custom_keys=dict(backbone=dict(lr_mult=0.4)))
 )
