@@ -89,6 +89,8 @@ def write_scene(split, file_name="P1.png", label=LINE, size=(64, 48), labels="la
 def hrsc_xml(*class_ids, box=(40, 30, 50, 10, 0.5), size=(96, 64)):
     tags = ("mbox_cx", "mbox_cy", "mbox_w", "mbox_h", "mbox_ang")
     geometry = "".join(f"<{tag}>{value}</{tag}>" for tag, value in zip(tags, box, strict=True))
+    geometry += "<box_xmin>16</box_xmin><box_ymin>14</box_ymin>"
+    geometry += "<box_xmax>64</box_xmax><box_ymax>46</box_ymax>"
     ships = "".join(
         f"<HRSC_Object><Class_ID>{100000000 + class_id}</Class_ID><difficult>0</difficult>"
         f"{geometry}</HRSC_Object>"

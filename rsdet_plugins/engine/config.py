@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterator, Mapping
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -40,8 +41,11 @@ def find_config(name: str) -> Path:
     for path in shipped:
         if f"/configs/{path.relative_to(shipped_configs()).as_posix()}".endswith(wanted):
             return path
-    names = ", ".join(path.stem for path in shipped)
-    raise InputError(f"{name}: no such config. Give a file, or one of: {names}.")
+    nearest = get_close_matches(Path(name).stem, [path.stem for path in shipped], 5, cutoff=0)
+    raise InputError(
+        f"{name}: no such config. Give a file, or a name from {shipped_configs()}. The nearest "
+        f"are {', '.join(nearest)}."
+    )
 
 
 def stock_config(name: str) -> Config:

@@ -14,7 +14,14 @@ from rsdet_plugins.errors import InputError
 from rsdet_plugins.formats.files import find_child, is_stray, parsing, read_bytes
 from rsdet_plugins.formats.images import cv2
 from rsdet_plugins.formats.records import MAX_COORDINATE, Objects
-from rsdet_plugins.formats.splits import Sizes, Split, existing_root, open_or_join, spellings
+from rsdet_plugins.formats.splits import (
+    Sizes,
+    Split,
+    class_name,
+    existing_root,
+    open_or_join,
+    spellings,
+)
 from rsdet_plugins.geometry.polygons import bounds_to_polygons, untangle
 
 _EXPECTED = "COCO labels"
@@ -31,7 +38,7 @@ def _load(path: Path) -> dict[str, Any]:
 
 def _categories(labels: Mapping[str, Any], path: Path) -> dict[Any, str]:
     with parsing(path, _EXPECTED):
-        rows = sorted((row["id"], str(row["name"]).strip()) for row in labels["categories"])
+        rows = sorted((row["id"], class_name(row["name"], path)) for row in labels["categories"])
     spelling = {name.lower(): name for _, name in reversed(rows)}
     return {number: spelling[name.lower()] for number, name in rows}
 

@@ -34,7 +34,9 @@ def open_dataset(source: PurePath | str) -> DatasetReader:
     warnings.simplefilter("ignore", rasterio.errors.NotGeoreferencedWarning)
     if isinstance(source, str):
         return DatasetReader(f"/vsicurl/{source}", driver=["GTiff"])
-    return DatasetReader(str(source), driver=_DRIVERS)
+    return DatasetReader(
+        str(source), driver=["VRT"] if source.suffix.lower() == ".vrt" else _DRIVERS
+    )
 
 
 class Raster:

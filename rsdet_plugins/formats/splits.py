@@ -27,6 +27,14 @@ def spellings(split: str) -> tuple[str, ...]:
     return split.lower(), *_OTHER_NAMES.get(split.lower(), ())
 
 
+def class_name(value: object, path: Path) -> str:
+    """With any run of white space as one space."""
+    name = " ".join(str(value).split())
+    if not name or not isinstance(value, str | int) or min(name) < " ":
+        raise InputError(f"{path}: {value!r} cannot be the name of a class.")
+    return name
+
+
 def existing_root(root: Path, dataset: str) -> Path:
     if not root.is_dir():
         raise InputError(f"{root}: no such folder. Point --data-root at {dataset}.")

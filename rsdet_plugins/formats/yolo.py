@@ -18,7 +18,14 @@ from rsdet_plugins.formats.files import (
 )
 from rsdet_plugins.formats.images import IMAGE_SUFFIXES
 from rsdet_plugins.formats.records import Objects
-from rsdet_plugins.formats.splits import Sizes, Split, existing_root, open_or_join, spellings
+from rsdet_plugins.formats.splits import (
+    Sizes,
+    Split,
+    class_name,
+    existing_root,
+    open_or_join,
+    spellings,
+)
 from rsdet_plugins.geometry.polygons import bounds_to_polygons, untangle
 
 _MARGIN = 1  # corners may lie outside the image, but this far out they must be pixels
@@ -74,6 +81,7 @@ def _description(root: Path) -> tuple[tuple[str, ...], Mapping[str, Any]]:
         names = [names.get(str(number)) for number in range(len(names))]
     if not names or not isinstance(names, list) or not all(isinstance(n, str) for n in names):
         raise InputError(f"{path}: `names` must list the classes, or number them from 0.")
+    names = [class_name(name, path) for name in names]
     if len({name.lower() for name in names}) < len(names):
         raise InputError(f"{path}: two classes have the same name.")
     return tuple(names), fields

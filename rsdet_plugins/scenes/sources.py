@@ -136,7 +136,7 @@ def open_scene(source: Source, bands: Sequence[int] | None = None) -> Iterator[S
                 raise InputError(f"{label}: a side is longer than the limit of {MAX_SIDE:,} px.")
             with parsing(label, "a readable raster"):
                 georeference = Georeference.of(dataset)
-                is_plain = dataset.driver != "GTiff" and not georeference and not bands
+                is_plain = dataset.driver not in ("GTiff", "VRT") and not georeference and not bands
                 scene: Scene
                 if is_plain and dataset.width * dataset.height <= _WHOLE_PIXELS:
                     scene = ArrayScene(decode_image(Path(place)))

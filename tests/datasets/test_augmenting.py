@@ -7,6 +7,7 @@ from mmrotate.structures.bbox import RotatedBoxes
 from support import corners, write_hrsc
 
 from rsdet_plugins.datasets import RandomHSV, RandomWarp, loading
+from rsdet_plugins.engine.config import load_config
 from rsdet_plugins.errors import InputError
 from rsdet_plugins.geometry.polygons import to_polygons
 
@@ -111,3 +112,12 @@ def test_images_are_decoded_once_if_they_fit(tmp_path, monkeypatch, in_scope, ma
         seen.clear()
     assert [dataset[i % 3]["img_id"] for i in range(9)] == ["1", "2", "3"] * 3
     assert len(seen) == decodes
+
+
+@pytest.mark.parametrize("config", ["msrs-detr_cpu_hrsc", "msrs-detr-obb-nano_hrsc"])
+def test_images_without_ships_pass_through_the_shipped_pipelines(tmp_path, in_scope, config):
+    write_hrsc(tmp_path, {"train": {"1": [], "2": [1]}})
+    cfg = load_config(config, data_root=str(tmp_path)).train_dataloader.dataset
+    dataset = DATASETS.build(dict(cfg, split="train"))
+    np.random.seed(0)
+    assert 0 in [len(dataset[0]["data_samples"].gt_instances) for _ in range(10)]

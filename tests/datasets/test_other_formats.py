@@ -114,6 +114,13 @@ def test_bad_coco_labels_name_their_annotation(tmp_path, change, message):
         load("COCO", tmp_path)
 
 
+@pytest.mark.parametrize("name", ["", None, "ship\0"])
+def test_a_class_without_a_proper_name_is_refused(tmp_path, name):
+    write_coco(tmp_path / "train.json", tmp_path, ["a.png"], [(1, name)])
+    with pytest.raises(InputError, match="cannot be the name of a class"):
+        load("COCO", tmp_path)
+
+
 def test_coco_labels_of_a_turned_or_missing_image_are_refused(tmp_path):
     path = tmp_path / "train.json"
     write_coco(path, tmp_path, ["a.png", "b.png"])

@@ -30,7 +30,7 @@ def test_shipped_configs_are_found_from_anywhere(tmp_path, monkeypatch):
     by_path = config.find_config("configs/rsdb_net/rsdb-net_1x_dota.py")
     assert by_path.is_file()
     assert by_path == config.find_config("rsdb-net_1x_dota")
-    with pytest.raises(InputError, match=r"no such config.*rsdb-net_3x_hrsc"):
+    with pytest.raises(InputError, match=r"no such config.*nearest.*rsdb-net_1x_dota"):
         config.find_config("1x_dota")
 
 

@@ -15,9 +15,9 @@ from rsdet_plugins import Detector
 from rsdet_plugins.engine.config import load_config
 from rsdet_plugins.errors import InputError
 from rsdet_plugins.formats import hrsc
+from rsdet_plugins.geometry.polygons import to_polygons
 from rsdet_plugins.inference.backends import Found
 from rsdet_plugins.inference.tta import fuse
-from rsdet_plugins.geometry.polygons import to_polygons
 from rsdet_plugins.weights import BUNDLED_MODEL
 
 

@@ -8,6 +8,7 @@ import pyogrio
 import pyproj
 import pytest
 import rasterio
+import rasterio.shutil
 import shapely
 from rasterio.control import GroundControlPoint
 from support import reference_iou, sea, write_geotiff
@@ -276,3 +277,10 @@ def test_real_geotiffs_are_placed_as_rasterio_places_them(real_data, name):
         assert centre == pytest.approx(file.lnglat())
         assert scene.georeference.resolution(0, 0) == pytest.approx(file.res, rel=0.005)
         assert (scene.read((10, 20, 110, 90), (100, 70)) == read_image(path)[20:90, 10:110]).all()
+
+
+def test_a_vrt_is_read_only_under_its_own_suffix(perfect, tmp_path):
+    rasterio.shutil.copy(harbour(tmp_path / "a.tif"), tmp_path / "b.vrt", driver="VRT")
+    assert_finds(perfect(tmp_path / "b.vrt"), SHIPS)
+    with pytest.raises(InputError, match="not a readable image"):
+        perfect((tmp_path / "b.vrt").rename(tmp_path / "b.tif"))
