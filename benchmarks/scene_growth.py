@@ -23,7 +23,8 @@ def measure(path: Path, side: int) -> str:
     ships = detector(path)
     ships.save(path.with_suffix(".geojson"))
     seconds, more = time.perf_counter() - start, peak_gigabytes() - loaded
-    return f"| {side:,} | {len(ships):,} | {seconds:.1f} | {seconds / side**2 * 1e9:.0f} | {more:.2f} |"
+    per_gigapixel = seconds / side**2 * 1e9
+    return f"| {side:,} | {len(ships):,} | {seconds:.1f} | {per_gigapixel:.0f} | {more:.2f} |"
 
 
 def main() -> None:

@@ -216,7 +216,8 @@ def write_shiprs(root):
         f"<{name}>{value}</{name}>" for name, value in zip(names, CORNERS, strict=True)
     )
     box = "<xmin>10</xmin><ymin>10</ymin><xmax>50</xmax><ymax>20</ymax>"
-    xml = f"<annotation><object>{tags}<polygon>{polygon}</polygon><bndbox>{box}</bndbox></object></annotation>"
+    ship = f"<object>{tags}<polygon>{polygon}</polygon><bndbox>{box}</bndbox></object>"
+    xml = f"<annotation>{ship}</annotation>"
     for split in ("train", "val", "test"):
         (voc / "ImageSets" / f"{split}.txt").write_text(f"{split}.bmp\n")
         if split != "test":

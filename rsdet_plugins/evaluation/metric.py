@@ -126,14 +126,16 @@ class DOTAMetric(BaseMetric):
         return Objects.join(parts)
 
     def compute_metrics(self, results: list[dict[str, Any]]) -> dict[str, float]:
+        labels, scores, polygons = (
+            np.concatenate([r[key] for r in results]) for key in ("labels", "scores", "polygons")
+        )
         raw = Detections(
             tuple(result["name"] for result in results),
             tuple(self.dataset_meta["classes"]),
             np.repeat(np.arange(len(results)), [len(result["scores"]) for result in results]),
-            *(
-                np.concatenate([r[key] for r in results])
-                for key in ("labels", "scores", "polygons")
-            ),
+            labels,
+            scores,
+            polygons,
             all(result["horizontal"] for result in results),
         )
         sizes = np.array([r["size"] or locate_tile(r["name"]).presumed_size for r in results])

@@ -1,5 +1,6 @@
 """A split of whole images, whatever the format of its labels."""
 
+import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -29,7 +30,7 @@ def spellings(split: str) -> tuple[str, ...]:
 
 def class_name(value: object, path: Path) -> str:
     """With any run of white space as one space."""
-    name = " ".join(str(value).split())
+    name = unicodedata.normalize("NFC", " ".join(str(value).split()))
     if not name or not isinstance(value, str | int) or min(name) < " ":
         raise InputError(f"{path}: {value!r} cannot be the name of a class.")
     return name

@@ -52,7 +52,7 @@ def network_input(prepare: Any, images: torch.Tensor) -> torch.Tensor:
     _, height, width, _ = images.shape
     rows = (images.flip(-1) if prepare._channel_conversion else images).flatten(2).float()
     if prepare._enable_normalize:  # by whole rows: a loop over three channels is not vectorised
-        rows = (rows - prepare.mean.flatten().repeat(width)) / prepare.std.flatten().repeat(width)
+        rows.sub_(prepare.mean.flatten().repeat(width)).div_(prepare.std.flatten().repeat(width))
     below, right = (-side % prepare.pad_size_divisor for side in (height, width))
     if below or right:
         rows = torch.nn.functional.pad(rows, (0, 3 * right, 0, below), value=prepare.pad_value)

@@ -25,7 +25,8 @@ def wait_until(condition, seconds=120):
 
 
 def sweep_words(tmp_path, harbours, name, rows, epochs):
-    head = f'config = "{NARROW}"\nsplits.dota = ["train", "val"]\noptions.train_cfg.max_epochs = {epochs}\n'
+    head = f'config = "{NARROW}"\nsplits.dota = ["train", "val"]\n'
+    head += f"options.train_cfg.max_epochs = {epochs}\n"
     (tmp_path / f"{name}.toml").write_text(f"{head}seeds = 1\nrows = [{rows}]")
     words = (
         "sweep",

@@ -26,7 +26,8 @@ RANGE_SERVER = """
             wanted = re.fullmatch(r"bytes=(\\d+)-(\\d+)", self.headers.get("Range", ""))
             start, end = (int(wanted[1]), int(wanted[2]) + 1) if wanted else (0, len(data))
             self.send_response(206 if wanted else 200)
-            self.send_header("Content-Range", f"bytes {start}-{min(end, len(data)) - 1}/{len(data)}")
+            end = min(end, len(data))
+            self.send_header("Content-Range", f"bytes {start}-{end - 1}/{len(data)}")
             self.send_header("Content-Length", len(data[start:end]))
             self.end_headers()
             if self.command == "GET":

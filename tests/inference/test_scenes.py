@@ -155,7 +155,7 @@ def test_gdal_reads_the_geojson_back_onto_the_ships(perfect, tmp_path):
 
 @pytest.mark.parametrize("crs", ["EPSG:3857", "EPSG:4326", "turned", "control points"])
 def test_sizes_are_on_the_ground_whatever_the_map(perfect, tmp_path, crs):
-    """At 60° north a Mercator metre is half a metre, and a degree of longitude half of latitude's."""
+    """At 60° north, a Mercator metre and a degree of longitude are half their usual length."""
     degree, ship, bearing = 1 / 111_412, (200, 150, 120, 24, 0), 90
     if crs == "EPSG:3857":
         place = dict(crs=crs, transform=(1, 0, 1e6, 0, -1, 8_399_738))

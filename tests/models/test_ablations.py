@@ -22,7 +22,7 @@ def test_the_papers_ablations_are_all_there():
 
 @pytest.fixture
 def quick_start(monkeypatch):
-    """Drawing a billion random numbers would take minutes; a short run of them, repeated, will do."""
+    """Drawing a billion random numbers would take minutes. A short run, repeated, will do."""
     noise = torch.randn(100_003, generator=torch.Generator().manual_seed(0))
 
     def fill(tensor, *args, **kwargs):
