@@ -17,7 +17,8 @@ from rsdet_plugins.formats.images import cv2, read_image
 from rsdet_plugins.formats.records import Detections, Objects
 from rsdet_plugins.geometry.overlap import polygon_overlaps
 from rsdet_plugins.geometry.polygons import bounds_to_polygons
-from rsdet_plugins.inference.detector import SCORE_THRESHOLD, Detector
+from rsdet_plugins.inference.detector import Detector
+from rsdet_plugins.weights import SCORE_THRESHOLD
 
 LOWEST_SCORE = 0.02
 

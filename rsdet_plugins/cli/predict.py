@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from rsdet_plugins.cli.failures import explain
 from rsdet_plugins.cli.run_options import add_precision, hide_stack_warnings, positive
 from rsdet_plugins.errors import InputError
+from rsdet_plugins.weights import SCORE_THRESHOLD
 
 if TYPE_CHECKING:
     from rsdet_plugins.inference.batch import Batch
@@ -47,7 +48,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="extend",
         help=f"one or more of {','.join(_FORMATS)}, with commas; default: geojson",
     )
-    parser.add_argument("--score-thr", type=float, default=0.3, metavar="T", help="default: 0.3")
+    parser.add_argument(
+        "--score-thr", type=float, default=SCORE_THRESHOLD, metavar="T", help="default: %(default)s"
+    )
     parser.add_argument("--bands", type=_bands, metavar="R,G,B", help="band numbers, from 1")
     parser.add_argument(
         "--mask",

@@ -27,9 +27,8 @@ from rsdet_plugins.scenes.masks import MaskFile, SceneMask
 from rsdet_plugins.scenes.merging import merge_detections
 from rsdet_plugins.scenes.results import SceneResult
 from rsdet_plugins.scenes.sources import Scene, Source, expand_folders, open_scene, scene_name
-from rsdet_plugins.weights import find_model
+from rsdet_plugins.weights import SCORE_THRESHOLD, find_model
 
-SCORE_THRESHOLD = 0.3
 _PIXELS_A_BATCH = {False: 2**20, True: 2**22}  # by whether the model is on a GPU
 Masks = str | os.PathLike | Sequence[str | os.PathLike] | None
 

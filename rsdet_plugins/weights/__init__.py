@@ -3,6 +3,7 @@
 from pathlib import Path
 
 BUNDLED_MODEL = Path(__file__).with_name("ships-nano.safetensors")
+SCORE_THRESHOLD = 0.5  # the default of prediction, which had the best F1 on val
 
 
 def find_model(name: str) -> str:

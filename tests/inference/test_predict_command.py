@@ -186,7 +186,9 @@ def test_the_report_works_in_a_browser_and_names_stay_text(tmp_path, windows_see
     pixels = sea(800, 700, *SHIPS)
     pixels[400:, :, 0] = pixels[400:, :, 0] // 2
     scene = write_geotiff(tmp_path / f"{HOSTILE}.tif", pixels.transpose(2, 0, 1))
-    assert rsdet("predict", scene, "--out", tmp_path, "--format", "html,csv") == 0
+    assert (
+        rsdet("predict", scene, "--out", tmp_path, "--format", "html,csv", "--score-thr", 0.3) == 0
+    )
     assert list(csv.reader((tmp_path / f"{HOSTILE}.csv").open()))[1][0] == f"'{HOSTILE}"
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
