@@ -10,6 +10,7 @@ import rsdet_plugins.engine.muon
 import rsdet_plugins.engine.precision
 import rsdet_plugins.engine.progress
 import rsdet_plugins.engine.records
+import rsdet_plugins.engine.speed
 import rsdet_plugins.engine.train_loop
 import rsdet_plugins.evaluation.metric
 import rsdet_plugins.models

@@ -3,6 +3,7 @@ default_scope = "mmrotate"
 
 default_hooks = dict(
     precision=dict(type="PrecisionHook", precision="auto"),
+    speed=dict(type="SpeedHook", fast_paths=True, compile=False),
     checkpoint_format=dict(type="CheckpointFormatHook"),
     divergence=dict(type="DivergenceHook"),
     records=dict(type="RunRecordHook"),

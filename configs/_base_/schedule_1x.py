@@ -5,7 +5,7 @@ param_scheduler = [
 ]
 optim_wrapper = dict(
     type="ScaledOptimWrapper",
-    optimizer=dict(type="SGD", lr=0.005, momentum=0.9, weight_decay=1e-4),
+    optimizer=dict(type="SGD", lr=0.005, momentum=0.9, weight_decay=1e-4, fused=True),
     clip_grad=dict(max_norm=35),
 )
 auto_scale_lr = dict(enable=False, base_batch_size=2)

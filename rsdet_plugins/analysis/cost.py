@@ -13,6 +13,7 @@ from mmdet.models.roi_heads import BaseRoIHead
 from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode, sdpa_flop_count
 
+from rsdet_plugins.fast.swapping import plain_copy
 from rsdet_plugins.models import ETB
 from rsdet_plugins.models.layers.attention import SelfAttention
 from rsdet_plugins.models.layers.folding import Foldable, folded_copy
@@ -118,10 +119,13 @@ def measure_cost(
 ) -> dict[str, Cost]:
     """For one of `batches` on average, from its pixels to its boxes, with BN and RepConv folded.
 
-    Times are medians. What lies between the parts, such as decoding and NMS, is `REST`.
+    Times are medians, with the model's fast paths; counts are without. What lies between the parts,
+    such as decoding and NMS, is `REST`.
     """
     # The paper's count leaves the BN of the decoder's inputs unfolded.
-    folded = folded_copy(model, lambda name: rule == "thop" and "bbox_head.projections" in name)
+    folded = folded_copy(
+        plain_copy(model), lambda name: rule == "thop" and "bbox_head.projections" in name
+    )
     parts = list(_parts(model.eval(), depth))
     with _counter(folded, rule) as read, _metered(folded, parts, read) as flops:
         for batch in batches:

@@ -12,6 +12,7 @@ from mmengine.registry import MODELS, DefaultScope
 from rsdet_plugins.analysis.cost import RULES, measure_cost
 from rsdet_plugins.engine.config import dataset_configs, load_config
 from rsdet_plugins.engine.precision import fastest_precision, set_precision
+from rsdet_plugins.engine.speed import speed_up
 from rsdet_plugins.errors import InputError
 from rsdet_plugins.formats.images import cv2, read_image
 from rsdet_plugins.formats.tables import aligned_text
@@ -38,11 +39,13 @@ def open_model(name: str, options: Mapping[str, Any], precision: str) -> Subject
         if options:
             raise InputError("--cfg-options goes with a config, not with a trained model.")
         model, card = load_model(Path(name), device, precision)
+        speed_up(model)
         return Subject(model, InputSpec.of(card["config"]), precision, True)
     cfg = load_config(name, options)
     with DefaultScope.overwrite_default_scope(cfg.get("default_scope")):
         model = revert_sync_batchnorm(MODELS.build(cfg.model)).to(device).eval()
     set_precision(model, precision)
+    speed_up(model)
     pipeline = dataset_configs(cfg.test_dataloader)[0]["pipeline"]
     return Subject(model, InputSpec.of({"test_pipeline": pipeline}), precision, False)
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rsdet_plugins.cli.failures import explain
-from rsdet_plugins.cli.run_options import add_precision, hide_stack_warnings, positive
+from rsdet_plugins.cli.run_options import add_compile, add_precision, hide_stack_warnings, positive
 from rsdet_plugins.errors import InputError
 from rsdet_plugins.weights import SCORE_THRESHOLD
 
@@ -65,6 +65,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--tta", action="store_true", help="fuse flipped, turned and zoomed views")
     parser.add_argument("--device", help="default: a GPU if there is one")
     add_precision(parser)
+    add_compile(parser)
     parser.add_argument("--batch-size", type=positive, metavar="N", help="windows at once")
     parser.add_argument(
         "--overwrite", action="store_true", help="redo scenes, and replace any files"
@@ -129,9 +130,8 @@ def run(args: argparse.Namespace) -> int:
 
     sources, out = distinct_sources(sources), OutFolder(args.out)
     options = args.score_thr, args.tta, args.device, args.precision or "auto", args.batch_size
-    batch = Batch(
-        Detector(args.model, *options), out, formats, args.bands, masks, args.gsd, args.overwrite
-    )
+    detector = Detector(args.model, *options, args.compile)
+    batch = Batch(detector, out, formats, args.bands, masks, args.gsd, args.overwrite)
     batch.check_combined()
     under_torchrun = "TORCHELASTIC_RUN_ID" in os.environ
     rank, count = (

@@ -49,6 +49,14 @@ def add_precision(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_compile(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--compile",
+        action="store_true",
+        help="use torch.compile, and CUDA graphs on a GPU; needs a C++ compiler, and fixed sizes",
+    )
+
+
 def add_run_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("config", help="a config file, or the name of a shipped one")
     parser.add_argument("--data-root", metavar="DIR", help="the dataset, as downloaded or tiled")
@@ -58,6 +66,7 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--amp", dest="precision", action="store_const", const="auto", help="--precision auto"
     )
+    add_compile(parser)
     add_cfg_options(parser)
     parser.add_argument("--launcher", choices=["none", "pytorch", "slurm", "mpi"], default="none")
     parser.add_argument("--local-rank", "--local_rank", default="0", help=argparse.SUPPRESS)
@@ -90,5 +99,7 @@ def config_from(args: argparse.Namespace) -> "Config":
     options = parse_options(args.cfg_options)
     cfg = load_config(args.config, options, args.data_root, args.work_dir, args.precision)
     cfg.launcher = args.launcher
+    if args.compile:
+        cfg.default_hooks.speed["compile"] = True
     prepare_folder(Path(cfg.work_dir))
     return cfg

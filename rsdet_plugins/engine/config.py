@@ -18,6 +18,7 @@ OUR_METRICS = ("DOTAMetric", "COCOBoxMetric")
 # As configs/_base_/runtime.py has them, for configs that do not build on it.
 _HOOKS = {
     "precision": "PrecisionHook",
+    "speed": "SpeedHook",
     "checkpoint_format": "CheckpointFormatHook",
     "divergence": "DivergenceHook",
     "records": "RunRecordHook",

@@ -13,6 +13,7 @@ from mmengine.dist import barrier, broadcast_object_list, is_distributed, master
 from mmengine.logging import MMLogger
 from mmengine.model import MMDistributedDataParallel, revert_sync_batchnorm
 from torch import nn
+from torch.utils.data import DataLoader
 
 from rsdet_plugins.engine import run_folder
 from rsdet_plugins.engine.config import OUR_METRICS
@@ -50,6 +51,12 @@ class Runner(runner.Runner):
         for handler in console_handlers(logger):
             handler.addFilter(_is_news)
         return logger
+
+    @staticmethod
+    def build_dataloader(dataloader: Any, *args: Any, **kwargs: Any) -> DataLoader:
+        if isinstance(dataloader, dict) and torch.cuda.is_available():
+            dataloader = {"pin_memory": True, **dataloader}
+        return runner.Runner.build_dataloader(dataloader, *args, **kwargs)
 
     def setup_env(self, env_cfg: dict) -> None:
         if self.launcher == "pytorch" and not torch.cuda.is_available() and not is_distributed():

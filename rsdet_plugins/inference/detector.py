@@ -9,7 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from rsdet_plugins.engine.speed import speed_up
 from rsdet_plugins.errors import InputError
+from rsdet_plugins.fast.compiling import compile_networks
 from rsdet_plugins.formats.files import fingerprint
 from rsdet_plugins.formats.records import Detections
 from rsdet_plugins.inference.backends import (
@@ -48,6 +50,7 @@ class Detector:
         device: str | None = None,
         precision: str = "auto",
         batch_size: int | None = None,
+        compile: bool = False,
     ) -> None:
         if not 0 <= score_thr <= 1:
             raise InputError(f"The score threshold must be from 0 to 1, not {score_thr}.")
@@ -61,6 +64,9 @@ class Detector:
             card = self.backend.card
         else:
             module, card = load_model(self.path, pick_device(device), precision)
+            speed_up(module)
+            if compile:
+                compile_networks(module)
             self.backend = TorchBackend(module)
         self.classes, self.spec = tuple(card["classes"]), InputSpec.of(card["config"])
         size = self.spec.window_size

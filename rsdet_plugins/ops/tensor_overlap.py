@@ -5,6 +5,7 @@ from torch import Tensor
 
 from rsdet_plugins.geometry.overlap import ROUNDING_NOISE
 from rsdet_plugins.geometry.polygons import CORNER_SIGNS
+from rsdet_plugins.ops.tensors import upload
 
 # Bound the temporaries to about 300 MB each.
 _BOUNDS_TESTS_AT_ONCE = 2**26
@@ -15,7 +16,7 @@ def box_corners(boxes: Tensor) -> Tensor:
     """(..., 5) boxes to (..., 4, 2) corners in float64."""
     boxes = boxes.double()
     cx, cy, w, h, angle = boxes[..., None].unbind(-2)
-    along_signs, across_signs = boxes.new_tensor(CORNER_SIGNS)
+    along_signs, across_signs = upload(CORNER_SIGNS, boxes.dtype, boxes.device)
     along, across = w / 2 * along_signs, h / 2 * across_signs
     cos, sin = angle.cos(), angle.sin()
     return torch.stack([cx + along * cos - across * sin, cy + along * sin + across * cos], -1)
@@ -59,6 +60,8 @@ def pairwise_overlaps(
     first: Tensor, second: Tensor, over_first: bool, dtype: torch.dtype
 ) -> Tensor:
     """IoU of every pair of (N, 4, 2) and (M, 4, 2) corners whose bounds meet; 0 for the rest."""
+    if len(first) * len(second) <= _PAIRS_AT_ONCE:  # finding those pairs would wait for the device
+        return aligned_overlaps(first[:, None], second, over_first).to(dtype)
     out = first.new_zeros(len(first), len(second), dtype=dtype)
     low, high = second.amin(1), second.amax(1)
     step = max(1, _BOUNDS_TESTS_AT_ONCE // max(1, len(second)))

@@ -1,8 +1,25 @@
 """Small helpers that the ops share."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+
+def upload(values: Any, dtype: torch.dtype | None, device: torch.device) -> Tensor:
+    """`torch.tensor(values, device=device)` would wait for all of a GPU's queued work."""
+    return torch.tensor(values, dtype=dtype).to(device, non_blocking=True)
+
+
+class UploadsWithoutWaiting(TorchFunctionMode):
+    """For stock box coders, which send their constants to the device on every call."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is Tensor.new_tensor and not kwargs and isinstance(args[1], list | tuple):
+            return upload(args[1], args[0].dtype, args[0].device)
+        return func(*args, **(kwargs or {}))
 
 
 def to_array(tensor: Tensor) -> np.ndarray:

@@ -1,14 +1,30 @@
 """MaxIoUAssigner in bounded memory."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from mmdet.models.task_modules.assigners import AssignResult, max_iou_assigner
 from mmdet.registry import TASK_UTILS
+from mmdet.structures.bbox import get_box_tensor
 from mmengine.structures import InstanceData
+from mmrotate.models.task_modules.assigners import RBbox2HBboxOverlaps2D
+from mmrotate.structures.bbox import rbox2hbox
 from torch import Tensor
 
 PAIRS_AT_ONCE = 2**23
+
+
+def _upright_overlaps(truth: Tensor, priors: Tensor) -> Tensor:
+    """MMDetection's IoU of (4, N) and (4, M) corners, to the bit, in a third of the passes."""
+    width, height = (
+        high[:, None].minimum(prior_high).sub_(low[:, None].maximum(prior_low)).relu_()
+        for low, high, prior_low, prior_high in zip(*truth.chunk(2), *priors.chunk(2), strict=True)
+    )
+    area, prior_area = ((box[2] - box[0]) * (box[3] - box[1]) for box in (truth, priors))
+    shared = width.mul_(height)
+    union = torch.add(area[:, None], prior_area, out=height).sub_(shared)
+    return shared.div_(union.clamp_(min=1e-6))
 
 
 @TASK_UTILS.register_module(force=True)
@@ -34,9 +50,9 @@ class MaxIoUAssigner(max_iou_assigner.MaxIoUAssigner):
         best_iou = torch.full((len(priors),), -1.0, device=priors.device)
         best = torch.zeros_like(best_iou, dtype=torch.long)
         claimed_by = torch.zeros_like(best)
-        step = max(1, PAIRS_AT_ONCE // len(priors))
+        step, overlaps_of = max(1, PAIRS_AT_ONCE // len(priors)), self._against(priors)
         for start in range(0, len(truth), step):
-            overlaps = self.iou_calculator(truth[start : start + step], priors)
+            overlaps = overlaps_of(truth[start : start + step])
             if ignored is not None:
                 overlaps.masked_fill_(ignored, -1)
             iou, index = overlaps.max(0)
@@ -52,6 +68,13 @@ class MaxIoUAssigner(max_iou_assigner.MaxIoUAssigner):
         assigned = torch.where(claimed_by > 0, claimed_by, assigned)
         labels = torch.where(assigned > 0, gt_instances.labels[(assigned - 1).clamp(min=0)], -1)
         return AssignResult(len(truth), assigned, best_iou, labels)
+
+    def _against(self, priors: Any) -> Callable[[Any], Tensor]:
+        calculator = self.iou_calculator
+        if type(calculator) is not RBbox2HBboxOverlaps2D or calculator.dtype is not None:
+            return lambda truth: calculator(truth, priors)
+        corners = get_box_tensor(priors).detach()[:, :4].T.contiguous()
+        return lambda truth: _upright_overlaps(rbox2hbox(get_box_tensor(truth)[:, :5]).T, corners)
 
     def _claims(self, overlaps: Tensor, first_number: int) -> Tensor:
         """For each prior, the last object that has it as its best prior, or 0."""

@@ -135,7 +135,7 @@ class RTDETRHead(BaseDenseHead):
         if noisy is not None and self.label_embedding is not None:
             queries = torch.cat([self.label_embedding(noisy.labels).to(queries.dtype), queries], 1)
             boxes, bias = torch.cat([noisy.boxes, boxes], 1), noisy.attention_bias(count)
-        memory = memory.mT.contiguous()
+        memory = memory.mT.contiguous() if self.training else memory.mT
         logits, attached, all_logits, all_boxes = proposal_logits, boxes, [], []
         for layer in self.layers:
             positions = self.positions(space.describe(boxes))

@@ -10,7 +10,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from rsdet_plugins.models.detr.box_space import BoxSpace
-from rsdet_plugins.models.detr.targets import Pairs, Targets, to_device
+from rsdet_plugins.models.detr.targets import Pairs, Targets
+from rsdet_plugins.ops.tensors import upload
 
 _PAIRS_AT_ONCE = 2**22
 _REACH = 2  # cells around an object's centre that may answer for it
@@ -48,7 +49,7 @@ def match_one_to_one(
         for output, cost in enumerate(block):
             slots, queries = linear_sum_assignment(cost)
             rows.append(np.stack(np.broadcast_arrays(output, image, queries, slots)))
-    return Pairs(*to_device(np.concatenate(rows, 1), logits.device))
+    return Pairs(*upload(np.concatenate(rows, 1), None, logits.device))
 
 
 @torch.no_grad()

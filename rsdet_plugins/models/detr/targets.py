@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from mmdet.structures import DetDataSample
 from mmdet.structures.bbox import get_box_tensor
 from torch import Tensor
@@ -12,10 +11,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from rsdet_plugins.errors import InputError
 from rsdet_plugins.models.detr.box_space import BoxSpace
-
-
-def to_device(array: np.ndarray, device: torch.device) -> Tensor:
-    return torch.from_numpy(array).to(device, non_blocking=True)
+from rsdet_plugins.ops.tensors import upload
 
 
 class Targets(NamedTuple):
@@ -37,7 +33,7 @@ class Targets(NamedTuple):
         counts = np.array([len(held) for held in boxes])
         real = np.stack(np.nonzero(np.arange(counts.max()) < counts[:, None]))
         padded = space.from_pixels(pad_sequence(boxes, True))
-        return cls(padded, labels, counts, *to_device(real, padded.device))
+        return cls(padded, labels, counts, *upload(real, None, padded.device))
 
 
 class Pairs(NamedTuple):

@@ -41,7 +41,8 @@ class _ChannelsFirstLinear(nn.Linear):
     """On (batch, channels, tokens), the layout that `grid_sample` reads and differentiates."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return torch.bmm(self.weight.expand(len(input), -1, -1), input).float() + self.bias[:, None]
+        product = torch.bmm(self.weight.expand(len(input), -1, -1), input)
+        return product.float().add_(self.bias[:, None])
 
 
 class DeformableAttention(nn.Module):
@@ -66,6 +67,13 @@ class DeformableAttention(nn.Module):
             nn.init.xavier_uniform_(layer.weight)
             nn.init.zeros_(layer.bias)
 
+    def aim(self, queries: Tensor, locate: Callable[[Tensor], Tensor]) -> tuple[Tensor, Tensor]:
+        """Each head's places, in fractions of the image, and their shares of its attention."""
+        batch, count, _ = queries.shape
+        offsets = self.offsets(queries).float().view(batch, count, -1, 2) / (2 * self.points)
+        weights = self.weights(queries).float().view(batch, count, self.heads, -1)
+        return locate(offsets), weights.softmax(-1)
+
     def forward(
         self,
         queries: Tensor,
@@ -78,10 +86,9 @@ class DeformableAttention(nn.Module):
         `locate` maps (batch, queries, n, 2) offsets, in box sides, to fractions of the image.
         """
         batch, count, channels = queries.shape
-        offsets = self.offsets(queries).float().view(batch, count, -1, 2) / (2 * self.points)
-        grid = (2 * locate(offsets) - 1).view(batch, count, self.heads, self.levels, -1, 2)
+        places, weights = self.aim(queries, locate)
+        grid = (2 * places - 1).view(batch, count, self.heads, self.levels, -1, 2)
         grid = grid.permute(3, 0, 2, 4, 1, 5).flatten(1, 2)
-        weights = self.weights(queries).float().view(batch, count, self.heads, -1).softmax(-1)
         weights = weights.permute(0, 2, 3, 1).contiguous().view(batch * self.heads, 1, -1, count)
         values = self.value(memory).view(batch * self.heads, channels // self.heads, -1)
         levels = values.split([height * width for height, width in shapes], -1)

@@ -32,7 +32,25 @@ class DenseGradient(torch.autograd.Function):
         return gradient.contiguous(memory_format=torch.channels_last)
 
 
-def _absorb(kernel: Tensor, norm: nn.BatchNorm2d) -> tuple[Tensor, Tensor]:
+def join_channels(*maps: Tensor) -> Tensor:
+    """`torch.cat` alone is channels-last only if it can tell that every part is."""
+    return torch.cat([x.permute(0, 2, 3, 1) for x in maps], -1).permute(0, 3, 1, 2)
+
+
+def max_pool(x: Tensor) -> Tensor:
+    """3 x 3 at stride 2. On a CPU, torch's own spends most of its time on indices."""
+    if x.requires_grad or not x.is_cpu or torch.compiler.is_compiling():
+        return F.max_pool2d(x, 3, 2, 1)
+    for _ in "yx":
+        even, odd = x[:, :, ::2], x[:, :, 1::2]
+        x = even.clone(memory_format=torch.preserve_format)
+        x[:, :, : odd.shape[2]].clamp_(min=odd)
+        x[:, :, 1:].clamp_(min=odd[:, :, : x.shape[2] - 1])
+        x = x.mT
+    return x
+
+
+def absorb_norm(kernel: Tensor, norm: nn.BatchNorm2d) -> tuple[Tensor, Tensor]:
     """The kernel and bias of a convolution and the norm after it."""
     assert norm.running_mean is not None and norm.running_var is not None
     gain = norm.weight * (norm.running_var + norm.eps).rsqrt()
@@ -67,7 +85,7 @@ class ConvNorm(Foldable):
         return DenseGradient.apply(self.activation(self.norm(self.conv(x))))
 
     def fold(self) -> nn.Module:
-        kernel, bias = _absorb(self.conv.weight, self.norm)
+        kernel, bias = absorb_norm(self.conv.weight, self.norm)
         return _plain(kernel, bias, self.conv.stride[0], type(self.activation))
 
 
@@ -91,9 +109,9 @@ class RepConv(Foldable):
 
     def fold(self) -> nn.Module:
         branches: Any = self.wide, self.narrow
-        (kernel, bias), *points = (_absorb(conv.weight, norm) for conv, norm in branches)
+        (kernel, bias), *points = (absorb_norm(conv.weight, norm) for conv, norm in branches)
         if self.identity is not None:
-            points.append(_absorb(torch.ones_like(bias).diag()[..., None, None], self.identity))
+            points.append(absorb_norm(torch.ones_like(bias).diag()[..., None, None], self.identity))
         for point, point_bias in points:
             kernel, bias = kernel + F.pad(point, (1, 1, 1, 1)), bias + point_bias
         return _plain(kernel, bias, 1, nn.SiLU)
@@ -117,7 +135,10 @@ class RepC3(nn.Module):
         self.leave = nn.Identity() if hidden == out_channels else ConvNorm(hidden, out_channels)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.leave(self.chain(self.enter(x)) + self.bypass(x))
+        return self.join(self.enter(x), self.bypass(x))
+
+    def join(self, entered: Tensor, bypassed: Tensor) -> Tensor:
+        return self.leave(self.chain(entered) + bypassed)
 
 
 class C2f(nn.Module):
@@ -136,4 +157,4 @@ class C2f(nn.Module):
         for unit in self.units:
             x = unit(x)
             maps.append(x)
-        return self.leave(torch.cat(maps, 1))
+        return self.leave(join_channels(*maps))

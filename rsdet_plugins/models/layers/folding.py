@@ -26,6 +26,8 @@ class Foldable(nn.Module, ABC):
     with autograd, a write through `.data` goes unseen; EMA's is followed by `eval`.
     """
 
+    _fold: _Fold | None = None
+
     @abstractmethod
     def unfolded(self, x: Tensor) -> Any: ...
 
@@ -36,15 +38,21 @@ class Foldable(nn.Module, ABC):
     def forward(self, x: Tensor) -> Any:
         if self.training or torch.is_grad_enabled():
             return self.unfolded(x)
+        kept = self._fold
+        if torch.compiler.is_compiling():  # the caller checks `has_fold`
+            return self.unfolded(x) if kept is None else kept.module(x)
         device = x.device.type
         dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else None
-        kept: _Fold | None = vars(self).get("_fold")
         if kept is None or kept.stamp != _stamp(kept.sources, dtype):
             sources = [t for t in (*self.parameters(), *self.buffers()) if not t.is_inference()]
             with torch.autocast(device, enabled=False):
                 module = self.fold().to(dtype).requires_grad_(False)
             kept = vars(self)["_fold"] = _Fold(module, sources, _stamp(sources, dtype))
         return kept.module(x)
+
+    def has_fold(self) -> bool:
+        kept = self._fold
+        return kept is not None and kept.stamp == _stamp(kept.sources, kept.stamp[0])
 
     def train(self, mode: bool = True) -> Self:
         vars(self).pop("_fold", None)

@@ -10,6 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rsdet_plugins.ops.tensors import upload
+
 
 def _waves(length: int, inverse: bool) -> np.ndarray:
     steps = np.arange(length)
@@ -34,12 +36,23 @@ def _matrices(height: int, width: int, inverse: bool, flat: bool) -> tuple[np.nd
     )
 
 
+@torch.compiler.assume_constant_result
+def _factor(axis: int, plan: tuple, dtype: torch.dtype, device: torch.device) -> Tensor:
+    return upload(_matrices(*plan)[axis], dtype, device)
+
+
+@torch.compiler.assume_constant_result
+def _inverse_waves(length: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    matrix = _waves(length, True)
+    return upload(np.stack([matrix.real, matrix.imag]), dtype, device)
+
+
 def _transform(z: Tensor, inverse: bool, flat: bool, scale: float) -> Tensor:
     batch, height, parts, width, channels = z.shape
-    down, across = _matrices(int(height), int(width), inverse, flat)
-    down = (down if parts == 2 else down[:, ::2]) * scale
-    z = z.new_tensor(down) @ z.reshape(batch, height * parts, -1)
-    z = z.new_tensor(across) @ z.view(batch, height, 2 * width, channels)
+    plan = int(height), int(width), inverse, flat
+    down, across = _factor(0, plan, z.dtype, z.device), _factor(1, plan, z.dtype, z.device)
+    z = ((down if parts == 2 else down[:, ::2]) * scale) @ z.reshape(batch, height * parts, -1)
+    z = across @ z.view(batch, height, 2 * width, channels)
     return z.view(batch, height, 2, width, channels)
 
 
@@ -66,8 +79,9 @@ def ifft_flat(z: Tensor, orthonormal: bool = False) -> Tensor:
 
 def ifft_matrix(length: int, like: Tensor, orthonormal: bool = False) -> tuple[Tensor, Tensor]:
     """The real and imaginary parts of the inverse transform's matrix."""
-    matrix = _waves(int(length), True) * _scale(int(length), True, orthonormal)
-    return like.new_tensor(matrix.real), like.new_tensor(matrix.imag)
+    parts = _inverse_waves(int(length), like.dtype, like.device)
+    real, imaginary = parts * _scale(int(length), True, orthonormal)
+    return real, imaginary
 
 
 def magnitude(z: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ import torch
 from mmengine.registry import MODELS
 from torch import Tensor, nn
 
-from rsdet_plugins.models.layers.conv import ConvNorm, DenseGradient, RepC3
+from rsdet_plugins.models.layers.conv import ConvNorm, DenseGradient, RepC3, join_channels
 
 
 @MODELS.register_module()
@@ -58,19 +58,20 @@ class CCFF(nn.Module):
         with torch.autocast(coarsest.device.type, enabled=False):  # until a norm has tamed it
             return self.laterals[0](self.encoder(coarsest)).to(coarsest.dtype)
 
+    def fuse_down(self, block: Any, coarse: Tensor, projection: Any, fine: Tensor) -> Tensor:
+        enlarged = DenseGradient.apply(self.upsample(coarse))
+        if enlarged.shape[2:] != fine.shape[2:]:
+            enlarged = enlarged[..., : fine.shape[2], : fine.shape[3]]
+        return block(join_channels(enlarged, projection(fine)))
+
     def forward(self, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
-        taken = zip(self.projections, inputs[-len(self.strides) :], strict=True)
-        *finer, x = (projection(level) for projection, level in taken)
-        passed = []
-        for index, (fuse, level) in enumerate(zip(self.top_down, reversed(finer), strict=True)):
+        x, passed = self.projections[-1](inputs[-1]), []
+        for index, block in enumerate(self.top_down):
             passed.append(self.laterals[index](x) if index else self._encode(x))
-            enlarged = DenseGradient.apply(self.upsample(passed[-1]))
-            if enlarged.shape[2:] != level.shape[2:]:
-                enlarged = enlarged[..., : level.shape[2], : level.shape[3]]
-            x = fuse(torch.cat([enlarged, level], 1))
+            x = self.fuse_down(block, passed[-1], self.projections[-2 - index], inputs[-2 - index])
         outputs = [x]
         for downsample, fuse in zip(self.downsamples, self.bottom_up, strict=True):
-            outputs.append(fuse(torch.cat([downsample(outputs[-1]), passed.pop()], 1)))
+            outputs.append(fuse(join_channels(downsample(outputs[-1]), passed.pop())))
         return tuple(outputs)
 
 

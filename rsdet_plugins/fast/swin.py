@@ -1,0 +1,48 @@
+"""MMDetection's Swin with fused attention, and patches merged without an unfold."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from mmdet.models.backbones.swin import WindowMSA
+from mmdet.models.layers import PatchMerging
+from torch import Tensor
+from torch.nn import functional as F
+
+from rsdet_plugins.fast.base import FastPath
+
+
+class FastWindowMSA(FastPath, WindowMSA):
+    @staticmethod
+    def fits(module: Any) -> bool:
+        return not module.attn_drop.p
+
+    def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
+        windows, tokens, _ = x.shape
+        q, k, v = self.qkv(x).view(windows, tokens, 3, self.num_heads, -1).permute(2, 0, 3, 1, 4)
+        bias = self.relative_position_bias_table.T[None, :, self.relative_position_index]
+        bias = bias.to(q.dtype).contiguous()
+        if mask is not None:
+            bias = (bias + mask.to(q.dtype)[:, None]).expand(windows // len(mask), -1, -1, -1, -1)
+            bias = bias.flatten(0, 1)
+        if bias.requires_grad and x.is_cpu:  # no fused kernel gives the bias its gradient there
+            attended = ((q * self.scale) @ k.mT).add_(bias).softmax(-1) @ v
+        else:
+            attended = F.scaled_dot_product_attention(q, k, v, bias, scale=self.scale)
+        return self.proj_drop(self.proj(attended.transpose(1, 2).flatten(2)))
+
+
+class FastPatchMerging(FastPath, PatchMerging):
+    @staticmethod
+    def fits(module: Any) -> bool:
+        unfold, padding = module.sampler, getattr(module.adap_padding, "padding", None)
+        is_usual = unfold.kernel_size == unfold.stride == (2, 2) and unfold.dilation == (1, 1)
+        return is_usual and padding == "corner" and module.norm is not None
+
+    def forward(self, x: Tensor, input_size: Sequence[int]) -> tuple[Tensor, tuple[int, int]]:
+        height, width = input_size
+        x = x.unflatten(1, (height, width))
+        if height % 2 or width % 2:
+            x = F.pad(x, (0, 0, 0, width % 2, 0, height % 2))
+        patches = x.unflatten(2, (-1, 2)).unflatten(1, (-1, 2)).permute(0, 1, 3, 5, 2, 4)
+        merged = self.reduction(self.norm(patches.flatten(3).flatten(1, 2)))
+        return merged, (patches.shape[1], patches.shape[2])
