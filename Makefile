@@ -3,8 +3,9 @@ BIN := .venv/bin
 READY := .venv/.ready
 PEERS := .peers/python
 HRSC ?= data/hrsc2016
+DOTA ?= data/dota
 
-.PHONY: install demo test format bench-ops bench-scenes bench-training
+.PHONY: install demo test format bench bench-gpu bench-ops bench-scenes bench-training
 
 install: $(READY)
 
@@ -30,8 +31,13 @@ format: $(READY)
 	$(BIN)/ruff check --fix .
 
 .peers/mmcv/.ready:
-	micromamba create -y -p $(CURDIR)/.peers/mmcv -c conda-forge python=3.11 pip 'mmcv=2.2.0=cpu*'
-	.peers/mmcv/bin/python -m pip install --no-deps opencv-python-headless
+	micromamba create -y -p $(CURDIR)/.peers/mmcv -c conda-forge python=3.11 pip \
+		'mmcv=2.2.0=cpu*' 'torchvision=*=cpu*'
+	@# Without their dependencies, which would replace the compiled mmcv and its torch.
+	.peers/mmcv/bin/python -m pip install --no-deps \
+		onedl-mmengine==0.10.12 onedl-mmdetection==3.5.1 onedl-mmrotate==1.2.1 timm
+	.peers/mmcv/bin/python -m pip install faster-coco-eval huggingface_hub matplotlib \
+		opencv-python-headless pycocotools safetensors scipy shapely six terminaltables tqdm
 	touch $@
 
 bench-ops: $(READY) .peers/mmcv/.ready
@@ -44,6 +50,13 @@ $(PEERS)/.ready: $(READY)
 		> "$$($(PEERS)/bin/python -c 'import site; print(site.getsitepackages()[0])')/product.pth"
 	$(PEERS)/bin/pip install sahi ultralytics
 	touch $@
+
+bench: $(PEERS)/.ready .peers/mmcv/.ready
+	$(BIN)/python benchmarks/speed/compare.py $(HRSC) $(DOTA)
+	$(BIN)/python benchmarks/speed/accuracy.py $(HRSC) work_dirs/bench
+
+bench-gpu: $(READY)
+	HF_HUB_OFFLINE=1 $(BIN)/python benchmarks/speed/gpu.py $(HRSC)
 
 bench-scenes: $(PEERS)/.ready
 	$(BIN)/python benchmarks/scene_accuracy.py $(HRSC)
