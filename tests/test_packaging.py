@@ -15,8 +15,10 @@ def test_installed_package_trains_and_tests_with_a_shipped_config(harbours, tmp_
     subprocess.run([sys.executable, "-m", "pip", *install], check=True)
     shutil.rmtree(source)
     assert (site / "rsdet.pth").is_file()
-    for config in (ROOT / "configs").rglob("*.py"):
+    for config in (*ROOT.glob("configs/**/*.py"), *ROOT.glob("configs/**/*.toml")):
         assert (site / "rsdet_plugins" / config.relative_to(ROOT)).is_file()
+    for name in ("scenes/report.html", "weights/ships-nano.safetensors", "weights/README.md"):
+        assert (site / "rsdet_plugins" / name).is_file()
 
     def run(*words):
         environment = {**os.environ, "PYTHONPATH": str(site)}

@@ -90,3 +90,11 @@ def test_raw_predictions_come_back_whole(tmp_path, monkeypatch):
     path.write_bytes(path.read_bytes()[:200])
     with pytest.raises(InputError, match="damaged"):
         predictions.read_predictions(path)
+
+
+def test_predictions_that_do_not_state_their_kind_of_box_are_oriented(tmp_path):
+    columns = dict(image_ids=[0], labels=[0], scores=[0.5], polygons=[range(8)])
+    names = dict(images=["P1"], classes=["ship"], image_sizes=[[9, 8]])
+    np.savez(tmp_path / "a.npz", format=1, **names, **columns)
+    found, _ = predictions.read_predictions(tmp_path / "a.npz")
+    assert (found.scores.tolist(), found.horizontal) == ([0.5], False)
