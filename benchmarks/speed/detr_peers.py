@@ -21,13 +21,13 @@ sys.path.append(str(Path(__file__).parents[1] / "peers"))
 def transformers_r18() -> Any:
     from transformers import RTDetrConfig, RTDetrForObjectDetection, RTDetrResNetConfig
 
-    stages = dict(depths=[2] * 4, hidden_sizes=[64, 128, 256, 512], out_indices=[2, 3, 4])
+    stages: Any = dict(depths=[2] * 4, hidden_sizes=[64, 128, 256, 512], out_indices=[2, 3, 4])
     config = RTDetrConfig(
         backbone_config=RTDetrResNetConfig(layer_type="basic", **stages),
         encoder_in_channels=[128, 256, 512],
         hidden_expansion=0.5,
         decoder_layers=3,
-        num_labels=1,
+        id2label={0: "ship"},
         freeze_backbone_batch_norms=False,
     )
     return RTDetrForObjectDetection(config)

@@ -38,7 +38,7 @@ def _read(path: Path, copies: int) -> tuple[Detections, dict[str, Objects]]:
     images = {f"{copy}{name}": held for copy in range(copies) for name, held in images.items()}
     labels, polygons, scores, objects = zip(*images.values(), strict=True)
     ids = np.repeat(np.arange(len(images)), list(map(len, scores)))
-    columns = map(np.concatenate, (labels, scores, polygons))
+    columns = np.concatenate(labels), np.concatenate(scores), np.concatenate(polygons)
     truth = [Objects(shapes, np.array(classes)[kinds], 0 * kinds) for kinds, shapes in objects]
     return Detections(tuple(images), classes, ids, *columns), dict(zip(images, truth, strict=True))
 

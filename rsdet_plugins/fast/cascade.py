@@ -71,8 +71,8 @@ class _FastCascade(FastPath):
             boxes = cat_boxes([given, boxes])
             objects = torch.cat([torch.arange(1, added + 1, device=objects.device), objects])
         sample = draw_sample(sampler, coder, boxes, objects, truth)
-        goes_on = (sample.is_positive | sample.is_negative) & (sample.index >= added)
-        return boxes[sample.index], sample, goes_on
+        goes_on = (sample.is_positive | sample.is_negative) & (sample.rows >= added)
+        return boxes[sample.rows], sample, goes_on
 
     @torch.no_grad()
     def _refine(

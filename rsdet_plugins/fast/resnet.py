@@ -78,7 +78,7 @@ class FastResNet(FastPath, ResNet):
     def fits(module: Any) -> bool:
         return not module.deep_stem and _can_absorb(module.conv1, module.norm1)
 
-    def forward(self, x: Tensor) -> tuple[Tensor, ...]:
+    def forward(self: Any, x: Tensor) -> tuple[Tensor, ...]:
         maps = [max_pool(_conv_norm(self.conv1, self.norm1, x)).relu()]
         for name in self.res_layers:
             maps.append(getattr(self, name)(maps[-1]))

@@ -59,10 +59,10 @@ class _SparseRPN(FastPath):
         levels, kinds = x[skipped:], self.num_base_priors
         drawn = self._sample_anchors(levels, samples)
         sample = Sample.join(drawn)
-        slots = torch.arange(len(sample.index), device=sample.index.device)
-        patches = _patches(levels, slots // len(drawn[0].index), sample.index // kinds)
+        slots = torch.arange(len(sample.rows), device=sample.rows.device)
+        patches = _patches(levels, slots // len(drawn[0].rows), sample.rows // kinds)
         logits, deltas = (
-            maps[..., 1, 1].unflatten(1, (kinds, -1))[slots, sample.index % kinds]
+            maps[..., 1, 1].unflatten(1, (kinds, -1))[slots, sample.rows % kinds]
             for (maps,) in self([patches] * (skipped + 1))
         )
         # As in MMDetection, an image counts at least one positive and one negative.

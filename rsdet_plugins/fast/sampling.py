@@ -16,9 +16,9 @@ from rsdet_plugins.ops.tensors import UploadsWithoutWaiting
 
 
 class Sample(NamedTuple):
-    """One row for each slot. A slot that is neither positive nor negative is empty."""
+    """One entry for each slot. A slot that is neither positive nor negative is empty."""
 
-    index: Tensor  # of the candidate
+    rows: Tensor  # among the candidates
     is_positive: Tensor
     is_negative: Tensor
     labels: Tensor  # of the positives
@@ -53,11 +53,11 @@ def draw_sample(
     if not len(truth):
         deltas = luck.new_zeros(len(index), coder.encode_size)
         return Sample(index, is_positive, is_negative, torch.zeros_like(index), deltas)
-    rows = (objects[index] - 1).clamp(min=0)
+    matched = (objects[index] - 1).clamp(min=0)
     with UploadsWithoutWaiting():
-        deltas = coder.encode(candidates[index], truth.bboxes[rows])
+        deltas = coder.encode(candidates[index], truth.bboxes[matched])
     deltas = torch.where(is_positive[:, None], deltas, 0)
-    return Sample(index, is_positive, is_negative, truth.labels[rows], deltas)
+    return Sample(index, is_positive, is_negative, truth.labels[matched], deltas)
 
 
 def box_loss(head: Any, deltas: Tensor, sample: Sample, count: Tensor) -> Tensor:

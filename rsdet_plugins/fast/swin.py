@@ -16,7 +16,7 @@ class FastWindowMSA(FastPath, WindowMSA):
     def fits(module: Any) -> bool:
         return not module.attn_drop.p
 
-    def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
+    def forward(self: Any, x: Tensor, mask: Tensor | None = None) -> Tensor:
         windows, tokens, _ = x.shape
         q, k, v = self.qkv(x).view(windows, tokens, 3, self.num_heads, -1).permute(2, 0, 3, 1, 4)
         bias = self.relative_position_bias_table.T[None, :, self.relative_position_index]
@@ -38,7 +38,7 @@ class FastPatchMerging(FastPath, PatchMerging):
         is_usual = unfold.kernel_size == unfold.stride == (2, 2) and unfold.dilation == (1, 1)
         return is_usual and padding == "corner" and module.norm is not None
 
-    def forward(self, x: Tensor, input_size: Sequence[int]) -> tuple[Tensor, tuple[int, int]]:
+    def forward(self: Any, x: Tensor, input_size: Sequence[int]) -> tuple[Tensor, tuple[int, int]]:
         height, width = input_size
         x = x.unflatten(1, (height, width))
         if height % 2 or width % 2:

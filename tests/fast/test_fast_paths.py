@@ -151,9 +151,9 @@ def test_sampling_fills_its_quotas_evenly(positives, negatives, expected):
     drawn = torch.zeros(len(objects))
     for _ in range(300):
         sample = draw_sample(head.sampler, head.bbox_coder, anchors, objects, truth)
-        assert objects[sample.index[sample.is_positive]].tolist() == [1] * expected[0]
-        assert objects[sample.index[sample.is_negative]].tolist() == [0] * expected[1]
-        drawn[sample.index[sample.is_positive | sample.is_negative]] += 1 / 300
+        assert objects[sample.rows[sample.is_positive]].tolist() == [1] * expected[0]
+        assert objects[sample.rows[sample.is_negative]].tolist() == [0] * expected[1]
+        drawn[sample.rows[sample.is_positive | sample.is_negative]] += 1 / 300
     shares = [expected[0] / positives] * positives + [expected[1] / negatives] * negatives
     assert drawn.tolist() == pytest.approx(shares + [0] * 20, abs=0.12)
 
