@@ -35,9 +35,9 @@ format: $(READY)
 		'mmcv=2.2.0=cpu*' 'torchvision=*=cpu*'
 	@# Without their dependencies, which would replace the compiled mmcv and its torch.
 	.peers/mmcv/bin/python -m pip install --no-deps \
-		onedl-mmengine==0.10.12 onedl-mmdetection==3.5.1 onedl-mmrotate==1.2.1 timm
+		onedl-mmengine==0.10.12 onedl-mmdetection==3.5.1 onedl-mmrotate==1.2.1 imaug timm
 	.peers/mmcv/bin/python -m pip install faster-coco-eval huggingface_hub matplotlib \
-		opencv-python-headless pycocotools safetensors scipy shapely six terminaltables tqdm
+		opencv-python-headless pycocotools safetensors scikit-image shapely six terminaltables tqdm
 	touch $@
 
 bench-ops: $(READY) .peers/mmcv/.ready

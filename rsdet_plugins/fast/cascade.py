@@ -16,8 +16,8 @@ from rsdet_plugins.fast.sampling import Sample, box_loss, draw_sample, has_usual
 from rsdet_plugins.models.roi_heads.rcf_head import RCFHead
 from rsdet_plugins.ops.tensors import UploadsWithoutWaiting
 
-# A RoI is dropped if the RPN or a stage gives it less than this share of the lowest score wanted.
-PROPOSAL_SHARE, STAGE_SHARE = 1 / 5, 1 / 25
+# A RoI goes no further if a stage gives it less than this share of the lowest score wanted.
+LEAST_SHARE = 1 / 5
 
 
 def _is_stock(head: BBoxHead) -> bool:
@@ -115,14 +115,14 @@ class _FastCascade(FastPath):
         rcnn_test_cfg: Any,
         rescale: bool = False,
     ) -> list[InstanceData]:
-        if not rcnn_test_cfg or not all(len(held) and "scores" in held for held in proposals):
+        if not rcnn_test_cfg or not all(map(len, proposals)):
             return super().predict_bbox(x, metas, proposals, rcnn_test_cfg, rescale)  # type: ignore[misc]
 
-        def likely(scores: Tensor, share: float) -> Tensor:
+        def likely(scores: Tensor) -> Tensor:
             """An image's best always stays, so that no stage is ever empty."""
-            return ~(scores < scores.max().clamp(max=share * rcnn_test_cfg.score_thr))
+            return ~(scores < scores.max().clamp(max=LEAST_SHARE * rcnn_test_cfg.score_thr))
 
-        boxes = [held.bboxes[likely(held.scores, PROPOSAL_SHARE)] for held in proposals]
+        boxes = [held.bboxes for held in proposals]
         summed: Any = 0
         for stage in range(self.num_stages):
             rois, counts = bbox2roi(boxes), list(map(len, boxes))
@@ -132,7 +132,7 @@ class _FastCascade(FastPath):
             if stage < self.num_stages - 1:
                 refined = self._refine(stage, rois, logits[:, :-1].argmax(1), deltas, counts, metas)
                 of_any_class = logits.softmax(1)[:, :-1].sum(1).split(counts)
-                kept = [likely(scores, STAGE_SHARE) for scores in of_any_class]
+                kept = list(map(likely, of_any_class))
                 boxes = [get_box_tensor(b)[rows] for b, rows in zip(refined, kept, strict=True)]
                 summed = summed[torch.cat(kept)]
         columns = (column.split(counts) for column in (rois, summed / self.num_stages, deltas))

@@ -197,13 +197,11 @@ def test_predictions_equal_the_plain_ones_and_drop_only_unlikely_rois(device, ki
     with torch.backends.cudnn.flags(allow_tf32=False):
         torch.testing.assert_close(predict(fast), predict(plain), atol=2e-3, rtol=1e-4)
     assert pooled == [200, 200]
-    monkeypatch.setattr(cascade, "STAGE_SHARE", 20)
+    monkeypatch.setattr(cascade, "LEAST_SHARE", 20)
     assert [len(set(boxes[:, 0].round().tolist())) <= 3 for boxes, *_ in predict(fast)] == [
         True
     ] * 2
-    monkeypatch.setattr(cascade, "PROPOSAL_SHARE", 20)
-    predict(fast)
-    assert pooled[2:] == [200, 2, 2, 2]
+    assert pooled[2:] == [200, 2]
 
 
 def test_unusual_options_keep_the_stock_code():
