@@ -31,7 +31,7 @@ def report(title: str, found: Mapping[str, tuple[np.ndarray, np.ndarray]], truth
     ranking = result.rankings["ship"][0.5]
     recall, precision = (c[(ranking.scores >= SCORE_THRESHOLD).sum() - 1] for c in ranking.curve())
     numbers = (*(result.mean[f"voc12_ap{t}"] for t in ("50", "75", "50_95")), precision, recall)
-    print(f"| {title} | " + " | ".join(f"{number:.3f}" for number in numbers) + " |", flush=True)
+    print(f"| {title} | " + " | ".join(f"{number:.4f}" for number in numbers) + " |", flush=True)
 
 
 def read_back(path: Path) -> tuple[np.ndarray, np.ndarray]:

@@ -55,7 +55,7 @@ def plot(path: Path, curves: dict[str, list[dict[str, float]]]) -> None:
             xlabel="CPU minutes of training", title=f"VOC12 {key.upper()}", xlim=0, ylim=(0, 1)
         )
         axes.grid(alpha=0.3)
-    axes.legend(loc="lower right")
+    axes.legend(loc="upper right")
     figure.suptitle("From scratch at 512 px, on HRSC2016's 251-image test subset")
     save_figure(path, figure)
 

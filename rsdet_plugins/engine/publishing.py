@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from safetensors import safe_open
-from safetensors.torch import save_file
+from safetensors.torch import save
 
 from rsdet_plugins.engine.config import dataset_configs
 from rsdet_plugins.errors import InputError
@@ -94,7 +94,8 @@ def publish(source: Path, target: Path, half: bool = False) -> None:
     if half:
         weights |= {k: v.half() for k, v in weights.items() if v.ndim > 1 and v.is_floating_point()}
     with written_whole(target) as draft:
-        save_file(weights, draft, {PUBLISHED_KEY: card})
+        # `save_file` would make it readable by its owner alone.
+        draft.write_bytes(save(weights, {PUBLISHED_KEY: card}))
 
 
 def read_card(path: Path) -> dict[str, Any]:
