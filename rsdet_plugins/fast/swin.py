@@ -19,8 +19,8 @@ class FastWindowMSA(FastPath, WindowMSA):
     def forward(self: Any, x: Tensor, mask: Tensor | None = None) -> Tensor:
         windows, tokens, _ = x.shape
         q, k, v = self.qkv(x).view(windows, tokens, 3, self.num_heads, -1).permute(2, 0, 3, 1, 4)
-        bias = self.relative_position_bias_table.T[None, :, self.relative_position_index]
-        bias = bias.to(q.dtype).contiguous()
+        bias = self.relative_position_bias_table[self.relative_position_index]
+        bias = bias.permute(2, 0, 1)[None].to(q.dtype).contiguous()
         if mask is not None:
             bias = (bias + mask.to(q.dtype)[:, None]).expand(windows // len(mask), -1, -1, -1, -1)
             bias = bias.flatten(0, 1)

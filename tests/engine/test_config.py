@@ -19,7 +19,7 @@ def test_configs_carry_the_papers_recipes(name, epochs, decays, tiling):
     train, test = cfg.train_dataloader.dataset, cfg.test_dataloader.dataset
     assert (cfg.train_cfg.max_epochs, cfg.param_scheduler[1].milestones) == (epochs, decays)
     assert cfg.optim_wrapper.optimizer == dict(
-        type="SGD", lr=0.005, momentum=0.9, weight_decay=1e-4
+        type="SGD", lr=0.005, momentum=0.9, weight_decay=1e-4, fused=True
     )
     assert (train.split, test.split, cfg.get("val_dataloader")) == ("trainval", "test", None)
     assert train.get("tiling") == test.get("tiling") == tiling
