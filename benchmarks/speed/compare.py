@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -85,16 +86,29 @@ def measure(row: Row, folder: Path) -> dict[str, Result]:
     return results | dict(tenfold=run(folder, "ours", row.work, row.model, 10, 1))
 
 
-def measure_commands(dota: Path) -> dict[str, Result]:
+def measure_commands(dota: Path, folder: Path) -> dict[str, Result]:
     rsdet, val = Path(sys.executable).with_name("rsdet"), dota / "val"
     (script,) = (ROOT / ".peers/mmcv/lib").glob("python3.*[0-9][0-9]/*/mmrotate/**/img_split.py")
-    sources = "--img-dirs", val / "images", "--ann-dirs", val / "labelTxt", "--save-dir", "OUT"
-    stock = PYTHONS["stock"], script, *sources, "--gaps", 200, "--padding-value", 104, 116, 124
+    many = folder / "many_scenes"
+    for copy, file in product(range(10), val.glob("*/*")):
+        (link := many / file.parent.name / f"{copy}{file.name}").parent.mkdir(
+            parents=True, exist_ok=True
+        )
+        if not link.exists():
+            link.symlink_to(file)
+
+    def stock_on(split: Path) -> tuple:
+        sources = "--img-dirs", split / "images", "--ann-dirs", split / "labelTxt"
+        options = "--save-dir", "OUT", "--gaps", 200, "--padding-value", 104, 116, 124
+        return PYTHONS["stock"], script, *sources, *options
+
     scoring = "evaluate", dota / "results/val_full", val / "labelTxt", "--labelled-only"
     return dict(
-        peer=command(*stock),
-        tuned=command(*stock, "--nproc", len(os.sched_getaffinity(0))),
+        peer=command(*stock_on(val)),
+        tuned=command(*stock_on(val), "--nproc", len(os.sched_getaffinity(0))),
         ours=command(rsdet, "split", val, "OUT"),
+        many_peer=command(*stock_on(many), repeats=1),
+        many_ours=command(rsdet, "split", many, "OUT", repeats=1),
         help=command(rsdet, "--help"),
         evaluate=command(rsdet, *scoring),
     )
@@ -131,6 +145,8 @@ def table(results: dict[str, dict[str, Result]]) -> str:
                 peak = sides["tenfold"]["gibibytes"]
                 notes.append(f"{title}, ten times the work: {ratios['tenfold']}, {peak:.1f} GiB.")
             if "help" in sides:
+                theirs, ours = (_time(sides[f"many_{side}"]) for side in ("peer", "ours"))
+                notes.append(f"Tiling ten times the scenes: the peer {theirs} s, ours {ours} s.")
                 help_time, scoring = (_time(sides[name]) for name in ("help", "evaluate"))
                 notes.append(f"`--help`: {help_time} s. `evaluate`: {scoring} s.")
     for count, result in results.get("Crowds", {}).items():
@@ -154,7 +170,7 @@ def main() -> None:
     subprocess.run([sys.executable, HERE / "inputs.py", hrsc, dota, folder], check=True)
 
     jobs: dict[str, Any] = {row.title: lambda row=row: measure(row, folder) for row in ROWS}
-    jobs["Tiling"] = lambda: measure_commands(dota)
+    jobs["Tiling"] = lambda: measure_commands(dota, folder)
     jobs["Crowds"] = lambda: {
         f"{n:,}": run(folder, "ours", "train", f"crowd{n}", "auto", 1) for n in (20, 2000)
     }

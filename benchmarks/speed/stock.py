@@ -75,7 +75,8 @@ def _metric(path: Path, **options: Any) -> tuple[DOTAMetric, list]:
 
 def score(folder: Path, data: str, variant: str, count: int) -> list[float]:
     metric, results = _metric(folder / "scenes.pkl", iou_thrs=THRESHOLDS)
-    return time_each(metric.compute_metrics, [results[:5]] + [results] * (count - 1))
+    # Each threshold starts new processes, so there is nothing to warm up.
+    return [0, *time_each(metric.compute_metrics, [results] * (count - 1))]
 
 
 def merge(folder: Path, data: str, variant: str, count: int) -> list[float]:

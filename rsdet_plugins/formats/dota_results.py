@@ -23,6 +23,7 @@ from rsdet_plugins.geometry.polygons import untangle
 
 _FILE_NAME = re.compile(r"task1_(.+)\.txt", re.IGNORECASE)
 _LINE = "%s %.9g" + " %.2f" * 8 + "\n"  # nine digits tell all float32 scores apart
+_PLAINLY_RIGHT = re.compile(r"(?:\S++ [01](?:\.[0-9]++)?+(?: -?+[0-9]{1,8}+\.[0-9][0-9]){8}+\n)++")
 _PLACEHOLDER = (0, 0, 0, 1, 0, 1, 1, 0, 1)
 
 
@@ -103,7 +104,10 @@ def check_submission(path: Path, classes: Sequence[str] = dota.CLASSES) -> None:
         if sorted(archive.namelist()) != expected:
             raise InputError(f"A submission must hold {', '.join(expected)}, and nothing else.")
         for name in expected:
-            for number, line in enumerate(archive.read(name).decode().splitlines() or [""], 1):
+            text = archive.read(name).decode()
+            if _PLAINLY_RIGHT.fullmatch(text):
+                continue
+            for number, line in enumerate(text.splitlines() or [""], 1):
                 try:
                     if not line or line.split() != line.split(" "):
                         raise ValueError("expected 10 fields with single spaces between them")
@@ -113,9 +117,8 @@ def check_submission(path: Path, classes: Sequence[str] = dota.CLASSES) -> None:
 
 
 def format_rows(found: Detections) -> str:
-    rows = np.column_stack([found.scores, found.polygons]).tolist()
-    pairs = zip(found.image_ids.tolist(), rows, strict=True)
-    return "".join(_LINE % (found.images[image], *row) for image, row in pairs)
+    names = np.array(found.images, object)[found.image_ids]
+    return (_LINE * len(found)) % tuple(np.column_stack([names, found.scores, found.polygons]).flat)
 
 
 def write_submission(path: Path, detections: Detections) -> list[str]:

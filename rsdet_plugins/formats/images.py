@@ -6,6 +6,7 @@ import numpy as np
 
 from rsdet_plugins.errors import InputError
 from rsdet_plugins.formats.files import parsing
+from rsdet_plugins.formats.png import encode_png
 from rsdet_plugins.formats.radiometry import stretch_of
 
 try:
@@ -50,4 +51,8 @@ def read_image(path: Path) -> np.ndarray:
 
 
 def write_image(path: Path, pixels: np.ndarray) -> None:
-    path.write_bytes(cv2.imencode(path.suffix, pixels)[1])
+    """From 8-bit BGR."""
+    if path.suffix == ".png":
+        path.write_bytes(encode_png(cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB)))
+    else:
+        path.write_bytes(cv2.imencode(path.suffix, pixels)[1])

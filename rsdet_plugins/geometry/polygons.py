@@ -50,6 +50,28 @@ def polygon_areas(polygons: np.ndarray) -> np.ndarray:
     return np.abs((x3 - x1) * (y4 - y2) - (x4 - x2) * (y3 - y1)) / 2
 
 
+def shares_within(polygons: np.ndarray, frames: np.ndarray) -> np.ndarray:
+    """The share of each polygon's area in each upright (x1, y1, x2, y2), (N, M).
+
+    It needs no numba, which takes longer to load than a few scenes take to tile.
+    """
+    bounds, areas = polygon_bounds(polygons)[:, None], polygon_areas(polygons)
+    meets = ((bounds[..., :2] < frames[:, 2:]) & (frames[:, :2] < bounds[..., 2:])).all(-1)
+    rows, columns = np.nonzero(meets & (areas > 0)[:, None])
+    low, high = np.split(frames[columns, None] - np.tile(polygons[rows, None, :2], 2), 2, -1)
+    starts = polygons[rows].reshape(-1, 4, 2) - polygons[rows, None, :2]
+    runs = np.roll(starts, -1, 1) - starts
+    # Broken where it crosses the frame's lines, an outline can be pressed into the frame.
+    crossings = [(line - starts) / np.where(runs == 0, np.inf, runs) for line in (low, high)]
+    steps = np.sort(np.concatenate([0 * runs[..., :1], *crossings], -1).clip(0, 1))
+    points = (starts[:, :, None] + steps[..., None] * runs[:, :, None]).reshape(-1, 20, 2)
+    x, y = np.moveaxis(points.clip(low, high), -1, 0)
+    inside = np.abs((x * np.roll(y, -1, 1) - y * np.roll(x, -1, 1)).sum(1)) / 2 / areas[rows]
+    shares = np.zeros(meets.shape, np.float32)
+    shares[rows, columns] = np.where(inside > 1e-9, inside, 0)
+    return shares
+
+
 def untangle(polygons: np.ndarray) -> np.ndarray:
     """Reorder the corners of self-crossing polygons, so that they outline their hull."""
     corners = polygons.reshape(-1, 4, 2)

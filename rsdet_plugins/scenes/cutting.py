@@ -5,8 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from rsdet_plugins.formats.records import Objects
-from rsdet_plugins.geometry.overlap import polygon_overlaps
-from rsdet_plugins.geometry.polygons import bounds_to_polygons
+from rsdet_plugins.geometry.polygons import shares_within
 from rsdet_plugins.scenes.grid import Window
 
 PADDING_BGR = (104, 116, 124)  # ImageNet's mean, which normalises to 0
@@ -19,7 +18,8 @@ def cut_pixels(scene: np.ndarray, window: Window) -> np.ndarray:
     crop = scene[window.y : window.y + window.size, window.x : window.x + window.size]
     if crop.shape[:2] == (window.size, window.size):
         return crop
-    tile = np.tile(np.array(PADDING_BGR, np.uint8), (window.size, window.size, 1))
+    row = np.tile(np.array(PADDING_BGR, np.uint8), (1, window.size, 1))
+    tile = row.repeat(window.size, 0)
     tile[: crop.shape[0], : crop.shape[1]] = crop
     return tile
 
@@ -30,8 +30,8 @@ def cut_labels(objects: Objects, windows: Sequence[Window]) -> tuple[list[Object
     An object goes to each window that holds `MIN_SHARE` of it, or failing any, to the one that
     holds most. Also returns how many needed that, and how many have no area in any window.
     """
-    frames = bounds_to_polygons([(x, y, x + size, y + size) for x, y, size in windows])
-    shares = polygon_overlaps(objects.polygons, frames, over_first=True, dtype=np.float32)
+    frames = np.array([(x, y, x + size, y + size) for x, y, size in windows])
+    shares = shares_within(objects.polygons, frames)
     largest = shares.max(1, keepdims=True)
     belongs = (shares >= np.minimum(largest, MIN_SHARE)) & (shares > 0)
     tiles = []

@@ -82,6 +82,8 @@ def _fragments(
     """Boxes that a tile's edge has cut, where one of `wholes` shows more of the object."""
     cut = rows[seams.touches[rows].any(1)]
     part, whole = _held_pairs(found.polygons, cut, wholes, _SLIVER_SHARE).T
+    if not len(part):
+        return part
     pair = found.polygons[part], found.polygons[whole]
     growth = polygon_areas(pair[1]) / polygon_areas(pair[0])
     is_held = polygon_overlaps(*pair, over_first=True, aligned=True) >= _FRAGMENT_SHARE
@@ -100,6 +102,8 @@ def _stitch(found: Detections, rows: np.ndarray, seams: _Seams) -> np.ndarray:
     rows = rows[seams.touches[rows].any(1) & (found.scores[rows] >= _PIECE_SCORE)]
     pairs = _held_pairs(found.polygons, rows, rows, _PIECE_SHARE)
     a, b = pairs[seams.runs_into(*pairs.T) & seams.runs_into(*pairs.T[::-1])].T
+    if not len(a):
+        return a
     if found.horizontal:
         frames = seams.frames[[a, b]]
         shared = np.hstack([frames[..., :2].max(0), frames[..., 2:].min(0)])
@@ -145,12 +149,17 @@ def merge_detections(
         polygons=_to_scene(on_tiles.polygons, on_tiles.image_ids, places),
     )
     kept = [np.zeros(0, np.int64)]
+    was_cut, is_left = seams.touches.any(1), np.ones(len(found), bool)
+
+    def without(rows: np.ndarray, dropped: np.ndarray) -> np.ndarray:
+        is_left[dropped] = False
+        return rows[is_left[rows]]
+
     for rows, count in zip(rows_by_group(found.image_ids, len(scenes)), tile_counts, strict=True):
         if count > 1:
-            uncut = rows[~seams.touches[rows].any(1)]
-            rows = np.setdiff1d(rows, _fragments(found, rows, uncut, seams))
-            rows = np.setdiff1d(rows, _stitch(found, rows, seams))
-            rows = np.setdiff1d(rows, _fragments(found, rows, np.setdiff1d(rows, uncut), seams))
+            rows = without(rows, _fragments(found, rows, rows[~was_cut[rows]], seams))
+            rows = without(rows, _stitch(found, rows, seams))
+            rows = without(rows, _fragments(found, rows, rows[was_cut[rows]], seams))
             scene = found[rows]
             rows = rows[suppress(scene.polygons, scene.scores, iou_threshold, scene.labels)]
         kept.append(rows)

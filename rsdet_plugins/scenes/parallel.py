@@ -5,9 +5,6 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import TypeVar
 
-from rich.console import Console
-from rich.progress import track
-
 _MAX_WORKERS = 8  # each holds a decoded scene
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -21,6 +18,10 @@ def in_parallel(
     pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_WORKERS))
     try:
         jobs = {pool.submit(work, item): item for item in items}
+        # Imported once the work is under way, as that takes as long as tiling a scene.
+        from rich.console import Console
+        from rich.progress import track
+
         console = Console(stderr=True)
         hidden = not console.is_terminal
         for job in track(as_completed(jobs), title, len(jobs), console=console, disable=hidden):

@@ -2,9 +2,10 @@ import cv2
 import numpy as np
 import pytest
 import rasterio
+from PIL import Image
 
 from rsdet_plugins.errors import InputError
-from rsdet_plugins.formats.images import read_image
+from rsdet_plugins.formats.images import read_image, write_image
 
 pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
 RAMP = np.linspace(0, 1, 64 * 64).reshape(64, 64)
@@ -76,3 +77,11 @@ def test_real_geotiffs(real_data):
     np.testing.assert_array_equal(read_image(path), cv2.imread(str(path)))
     deep = read_image(real_data / "geotiff/rgb16.tif")
     assert (deep.min(), deep.max()) == (0, 255)
+
+
+@pytest.mark.parametrize("size", [(1, 1), (5, 1), (37, 64)])
+def test_a_written_png_is_valid_and_lossless(tmp_path, size):
+    pixels = np.random.default_rng(0).integers(0, 256, (40, 70, 3), np.uint8)[: size[0], : size[1]]
+    write_image(tmp_path / "a.png", pixels)
+    Image.open(tmp_path / "a.png").verify()
+    assert (np.asarray(Image.open(tmp_path / "a.png"))[..., ::-1] == pixels).all()

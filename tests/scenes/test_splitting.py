@@ -5,12 +5,13 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import CORNERS, LINE, objects, write_scene
+from support import CORNERS, LINE, corners, objects, random_boxes, reference_iou, write_scene
 
 from rsdet_plugins.cli import main
 from rsdet_plugins.errors import InputError
 from rsdet_plugins.formats.dota import read_labels
 from rsdet_plugins.formats.records import Objects
+from rsdet_plugins.geometry.polygons import bounds_to_polygons, shares_within
 from rsdet_plugins.scenes.cutting import cut_labels
 from rsdet_plugins.scenes.grid import Tiling, Window, locate_tile
 from rsdet_plugins.scenes.splitting import check_finished
@@ -137,3 +138,15 @@ def test_other_files_and_other_tiles_are_left_alone(tmp_path, split, capsys):
     (tmp_path / "out/tiles.json").unlink()
     assert split() == 2
     assert "is not empty" in capsys.readouterr().err
+
+
+def test_shares_in_frames_are_shapelys():
+    rng = np.random.default_rng(0)
+    special = [(50, 50, 100, 20, 0), (100, 50, 20, 100, 0), (50, 50, 400, 300, 0.3)]
+    polygons = np.array([corners(box) for box in (*random_boxes(rng, 60), *special)])
+    polygons = np.vstack([polygons, [60, 60, 150, 90, 60, 140, 90, 95]])  # concave
+    frames = np.array([[0, 0, 100, 100], [80, 0, 180, 100], [100, 100, 200, 200]])
+    expected = [[reference_iou(p, f, True) for f in bounds_to_polygons(frames)] for p in polygons]
+    np.testing.assert_allclose(shares_within(polygons, frames), expected, atol=1e-6)
+    assert shares_within(np.full((1, 8), 5.0), frames).tolist() == [[0, 0, 0]]
+    assert shares_within(polygons[:0], frames).shape == (0, 3)
