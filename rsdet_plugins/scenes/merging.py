@@ -149,7 +149,7 @@ def merge_detections(
         polygons=_to_scene(on_tiles.polygons, on_tiles.image_ids, places),
     )
     kept = [np.zeros(0, np.int64)]
-    was_cut, is_left = seams.touches.any(1), np.ones(len(found), bool)
+    was_cut, is_left = seams.touches.sum(1) > 0, np.ones(len(found), bool)
 
     def without(rows: np.ndarray, dropped: np.ndarray) -> np.ndarray:
         is_left[dropped] = False
