@@ -13,13 +13,14 @@ pytestmark = pytest.mark.usefixtures("in_scope")
 
 @pytest.mark.parametrize(("config", "graphs"), [("msrs-detr-obb-nano_hrsc", 3), (NARROW, 2)])
 def test_each_network_is_one_graph_that_follows_the_weights(device, config, graphs):
-    """A CPU only captures the graphs, since Inductor would take minutes."""
+    """A CPU only traces the graphs, since Inductor would take minutes."""
     eager = shake(build_model(config)).to(device)
     set_precision(eager, "fp32")
     use_fast_paths(eager)
     compiled, captured = copy.deepcopy(eager), []
     torch.compiler.reset()
-    backend = dict(backend=lambda graph, inputs: captured.append(graph) or graph.forward)
+    traced = torch._dynamo.lookup_backend("aot_eager")
+    backend = dict(backend=lambda graph, inputs: captured.append(graph) or traced(graph, inputs))
     compile_networks(compiled, fullgraph=True, **(backend if device == "cpu" else {}))
     data = training_batch([[(40, 30, 50, 12, 0.4)]] * 2)
 

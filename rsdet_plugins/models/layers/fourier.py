@@ -4,53 +4,49 @@ A complex map is (batch, height, 2, width, channels). With the real and imaginar
 two axes, a transform along either is one product and needs no copy.
 """
 
+from collections.abc import Callable
 from functools import lru_cache
+from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from rsdet_plugins.ops.tensors import upload
+
+def _phases(rows: int, columns: int, period: int, dtype: torch.dtype, device: Any) -> Tensor:
+    steps = torch.arange(rows, device=device)[:, None] * torch.arange(columns, device=device)
+    return (steps % period).to(dtype) * (2 * torch.pi / period)
 
 
-def _waves(length: int, inverse: bool) -> np.ndarray:
-    steps = np.arange(length)
-    return np.exp((2j if inverse else -2j) * np.pi * np.outer(steps, steps) / length)
+def _real_form(phases: Tensor, inverse: bool) -> Tensor:
+    """(..., out part, out, in part, in) of the complex matrix with these phases."""
+    cos, sin = phases.cos(), phases.sin() * (1 if inverse else -1)
+    return torch.stack([torch.stack([cos, -sin], -2), torch.stack([sin, cos], -2)], -4)
 
 
-def _real_form(matrix: np.ndarray) -> np.ndarray:
-    """(..., out part, out, in part, in) of a complex matrix."""
-    rows = [np.stack([matrix.real, -matrix.imag], -2), np.stack([matrix.imag, matrix.real], -2)]
-    return np.stack(rows, -4)
-
-
-@lru_cache(maxsize=64)
-def _matrices(height: int, width: int, inverse: bool, flat: bool) -> tuple[np.ndarray, np.ndarray]:
-    down, across = _waves(height, inverse), _waves(width, inverse)
+def _matrices(height: int, width: int, inverse: bool, flat: bool, *kind: Any) -> tuple[Tensor, ...]:
+    down, across = _phases(height, height, height, *kind), _phases(width, width, width, *kind)
     if flat:  # Cooley and Tukey's twiddle factors, one matrix for each row
-        turns = np.outer(np.arange(height), np.arange(width)) / (height * width)
-        across = across * np.exp((2j if inverse else -2j) * np.pi * turns)[:, None]
+        across = across + _phases(height, width, height * width, *kind)[:, None]
     return (
-        _real_form(down).transpose(1, 0, 3, 2).reshape(2 * height, 2 * height),
-        _real_form(across).reshape(-1, 2 * width, 2 * width),
+        _real_form(down, inverse).permute(1, 0, 3, 2).reshape(2 * height, 2 * height),
+        _real_form(across, inverse).reshape(-1, 2 * width, 2 * width),
     )
 
 
-@torch.compiler.assume_constant_result
-def _factor(axis: int, plan: tuple, dtype: torch.dtype, device: torch.device) -> Tensor:
-    return upload(_matrices(*plan)[axis], dtype, device)
+@lru_cache(maxsize=128)
+def _kept(make: Callable, *args: Any) -> Any:
+    with torch.inference_mode(False):  # training may use it next
+        return make(*args)
 
 
-@torch.compiler.assume_constant_result
-def _inverse_waves(length: int, dtype: torch.dtype, device: torch.device) -> Tensor:
-    matrix = _waves(length, True)
-    return upload(np.stack([matrix.real, matrix.imag]), dtype, device)
+def _constant(make: Callable, *args: Any) -> Any:
+    """A compiled or exported graph has to make its own."""
+    return make(*args) if torch.compiler.is_compiling() else _kept(make, *args)
 
 
 def _transform(z: Tensor, inverse: bool, flat: bool, scale: float) -> Tensor:
     batch, height, parts, width, channels = z.shape
-    plan = int(height), int(width), inverse, flat
-    down, across = _factor(0, plan, z.dtype, z.device), _factor(1, plan, z.dtype, z.device)
+    down, across = _constant(_matrices, int(height), int(width), inverse, flat, z.dtype, z.device)
     z = ((down if parts == 2 else down[:, ::2]) * scale) @ z.reshape(batch, height * parts, -1)
     z = across @ z.view(batch, height, 2 * width, channels)
     return z.view(batch, height, 2, width, channels)
@@ -79,9 +75,9 @@ def ifft_flat(z: Tensor, orthonormal: bool = False) -> Tensor:
 
 def ifft_matrix(length: int, like: Tensor, orthonormal: bool = False) -> tuple[Tensor, Tensor]:
     """The real and imaginary parts of the inverse transform's matrix."""
-    parts = _inverse_waves(int(length), like.dtype, like.device)
-    real, imaginary = parts * _scale(int(length), True, orthonormal)
-    return real, imaginary
+    length, scale = int(length), _scale(int(length), True, orthonormal)
+    phases = _constant(_phases, length, length, length, like.dtype, like.device)
+    return phases.cos() * scale, phases.sin() * scale
 
 
 def magnitude(z: Tensor) -> Tensor:
