@@ -52,7 +52,8 @@ def offline(name: str, data: Path, work: Path, side: int = 0) -> Config:
 
 
 def run_tests() -> str:
-    chosen = "cuda and not one_graph" if ON_GPU else "cpu and test_resnet"
+    # The pretrained model's test needs the network.
+    chosen = "cuda and not one_graph and not pretrained" if ON_GPU else "cpu and test_resnet"
     words = [sys.executable, "-m", "pytest", "-q", "-k", chosen, "tests/fast"]
     words += ["tests/ops", "tests/models", "tests/stock"] * ON_GPU
     done = subprocess.run(words, capture_output=True, text=True, cwd=Path(__file__).parents[2])
