@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from rsdet_plugins.compat.stock_names import ReplacesStock
+from rsdet_plugins.compat.stock_names import ReplacesStock, stock_instead
 from rsdet_plugins.datasets.base import OrientedDataset, is_local_backend
 from rsdet_plugins.errors import InputError
 from rsdet_plugins.formats.images import source_files
@@ -163,6 +163,16 @@ class StockNamedDataset(ReplacesStock, FolderDataset):
         if has_url or not is_local_backend(arguments.get("backend_args")):
             return "remote storage"
         return None
+
+    def full_init(self) -> None:
+        """A lazy dataset meets its files only now, so the stock class may have to read them."""
+        try:
+            super().full_init()
+        except InputError as objection:
+            if self.stock_arguments is None:
+                raise
+            arguments = {**self.stock_arguments, "lazy_init": False}
+            vars(self).update(vars(stock_instead(self.stock_class, arguments, objection)))
 
     def _handle_no_objects(self) -> None:
         if self.split or (self.filter_cfg or {}).get("filter_empty_gt"):

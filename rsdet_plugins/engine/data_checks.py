@@ -7,6 +7,7 @@ from typing import Any
 from mmengine.config import Config
 from mmengine.registry import DATASETS
 
+from rsdet_plugins.compat.stock_names import strict_checks
 from rsdet_plugins.datasets.base import OrientedDataset, unwrapped
 from rsdet_plugins.engine.config import dataset_configs
 from rsdet_plugins.errors import InputError
@@ -17,7 +18,9 @@ from rsdet_plugins.tiling.grid import is_tile_name, locate_tile
 def peek_datasets(cfg: Config, loader: str) -> list[Any]:
     """Return the datasets of a loader such as "train_dataloader", found but not loaded or tiled."""
     lazy = dict(lazy_init=True, pipeline=[], _scope_=cfg.get("default_scope"))
-    datasets = [DATASETS.build({**dataset, **lazy}) for dataset in dataset_configs(cfg.get(loader))]
+    configs = dataset_configs(cfg.get(loader))
+    with strict_checks():
+        datasets = [DATASETS.build({**dataset, **lazy}) for dataset in configs]
     _images(datasets)  # a lazy dataset does not yet mind a missing folder
     return datasets
 

@@ -12,11 +12,14 @@ import torch
 from mmengine import runner
 from mmengine.config import Config
 from mmengine.dist import barrier, broadcast_object_list, is_distributed, master_only
+from mmengine.evaluator import Evaluator
 from mmengine.logging import MMLogger
 from mmengine.model import MMDistributedDataParallel, is_model_wrapper, revert_sync_batchnorm
 from torch import nn
+from torch.utils.data import DataLoader
 
 from rsdet_plugins.compat.checkpoint_io import DamagedCheckpointError
+from rsdet_plugins.compat.stock_names import strict_checks
 from rsdet_plugins.engine import run_folder
 from rsdet_plugins.engine.config import OUR_METRICS, metric_configs
 from rsdet_plugins.engine.config.replacing import use_our_engine
@@ -81,6 +84,15 @@ class Runner(runner.Runner):
             if isinstance(handler, logging.FileHandler):
                 handler.handleError = _stop_on_error  # type: ignore[method-assign]
         return logger
+
+    @staticmethod
+    def build_dataloader(*args: Any, **kwargs: Any) -> DataLoader:
+        with strict_checks():
+            return runner.Runner.build_dataloader(*args, **kwargs)
+
+    def build_evaluator(self, evaluator: Any) -> Evaluator:
+        with strict_checks():
+            return super().build_evaluator(evaluator)
 
     def _pin_memory(self) -> None:
         """Pinned batches go to a GPU while it computes."""

@@ -368,6 +368,8 @@ class RotatedCocoMetric(COCOBoxMetric):
             raise InputError(
                 "RotatedCocoMetric takes the labels from the dataset: remove ann_file."
             )
+        if unknown := kwargs.keys() - argument_names(COCOBoxMetric):
+            raise InputError(f"RotatedCocoMetric takes no {min(unknown)}: remove it.")
         super().__init__(**kwargs)
         self.classwise = classwise
         self.results_file = Path(f"{outfile_prefix}.bbox.json") if outfile_prefix else None

@@ -9,11 +9,15 @@ import dataset_writers as writers
 import pytest
 import torch
 from mmengine.fileio.backends import LocalBackend, prefix_to_backends
+from mmengine.runner import Runner as StockRunner
 from mmrotate import datasets as stock
+from mmrotate.evaluation import metrics as stock_metrics
 from mmrotate.registry import DATASETS, METRICS
 from support import LINE, write_hrsc, write_scene
 
+from rsdet_plugins.compat.stock_names import strict_checks
 from rsdet_plugins.datasets import DOTADataset, HRSCDataset
+from rsdet_plugins.engine.runner import Runner
 from rsdet_plugins.errors import InputError
 
 
@@ -147,3 +151,54 @@ def test_metrics_write_the_stock_files_for_any_classes(tmp_path):
     files = dict(ann_file=str(tmp_path / "test.json"), outfile_prefix=str(tmp_path / "coco"))
     write_results(1, type="RotatedCocoMetric", **files)
     assert json.loads((tmp_path / "coco.bbox.json").read_text())[0]["category_id"] == 7
+
+
+def write_odd_labels(folder, line):
+    """Stock arguments for a good scene, and one with this line."""
+    write_scene(folder, "P1.png", f"{LINE} 0")
+    write_scene(folder, "P2.png", line)
+    files = dict(data_root=str(folder), ann_file="labelTxt", data_prefix=dict(img_path="images"))
+    return dict(type="DOTADataset", **files)
+
+
+@pytest.mark.parametrize("lazy_init", [False, True])
+@pytest.mark.parametrize("line", [f"{LINE} 12", f"{LINE} 0 0.93"])
+def test_only_our_own_runs_refuse_labels_that_stock_code_reads(tmp_path, line, lazy_init, caplog):
+    config = write_odd_labels(tmp_path, line) | dict(lazy_init=lazy_init)
+    theirs = stock.DOTADataset(**{key: config[key] for key in config.keys() - {"type"}})
+    assert samples(DATASETS.build(config)) == samples(theirs) and len(theirs) == 2
+    assert "MMRotate's own DOTADataset" in caplog.text and "P2" in caplog.text
+
+    loader = dict(dataset=dict(config, _scope_="mmrotate"), sampler=dict(type="DefaultSampler"))
+    assert len(StockRunner.build_dataloader(loader)) == 2
+    with pytest.raises(InputError, match="P2"):
+        Runner.build_dataloader(loader)
+
+
+def test_only_our_own_runs_refuse_a_list_with_a_missing_image(hrsc, tmp_path):
+    (tmp_path / "FullDataSet/AllImages/2.bmp").unlink()
+    config = dict(type="HRSCDataset", **hrsc)
+    assert samples(DATASETS.build(config)) == samples(stock.HRSCDataset(**hrsc)) != []
+    with strict_checks(), pytest.raises(InputError):
+        DATASETS.build(config)
+
+
+def test_what_neither_class_reads_gets_our_message(tmp_path):
+    with pytest.raises(InputError, match=r"P2\.txt, line 1"):
+        DATASETS.build(write_odd_labels(tmp_path, "1 2 3"))
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        dict(type="DOTAMetric", eval_mode="Area"),
+        dict(type="DOTAMetric", iou_thrs=[0.5, 1.0]),
+        dict(type="RotatedCocoMetric", proposal_nums=(1, 10, 100)),
+        dict(type="RotatedCocoMetric", metric="proposal"),
+    ],
+    ids=str,
+)
+def test_only_our_own_runs_refuse_a_metric_that_stock_code_builds(config):
+    assert type(METRICS.build(config)) is getattr(stock_metrics, config["type"])
+    with strict_checks(), pytest.raises(InputError):
+        METRICS.build(config)
