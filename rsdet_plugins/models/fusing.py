@@ -20,11 +20,13 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
 from rsdet_plugins.compat.edits import first_hooked, is_plain
+from rsdet_plugins.compat.fast_forms.depthwise import FastDepthwise
 from rsdet_plugins.models.detr.head import RTDETRHead
 from rsdet_plugins.models.layers.conv import ConvNorm, RepConv
 from rsdet_plugins.ops.norms import absorb_norm
 
 logger = logging.getLogger("rsdet")
+_CONVS = (nn.Conv2d, FastDepthwise)
 _TRIAL_SIDE = 64
 _TOLERANCE = 0.01  # of a map's norm: far above rounding, also in TF32, and far below any edit
 
@@ -96,7 +98,7 @@ def _observe(model: nn.Module, with_autocast: bool) -> _Observer:
 def _absorb_norms(model: Any, spared: Callable[[str], bool]) -> None:
     """Moves each BatchNorm into its convolution, if the two work only with each other."""
     seen = _observe(model, with_autocast=False)
-    convs = {id(conv.weight): conv for conv in model.modules() if is_plain(conv, nn.Conv2d)}
+    convs = {id(conv.weight): conv for conv in model.modules() if is_plain(conv, *_CONVS)}
     for name, norm in list(model.named_modules(remove_duplicate=False)):
         if not is_plain(norm, nn.BatchNorm2d, BatchNormAct2d) or norm.training or spared(name):
             continue
@@ -120,7 +122,7 @@ def _narrow_weights(model: nn.Module) -> None:
     """Keeps in half precision those weights that autocast would convert again for every image."""
     seen = _observe(model, with_autocast=True)
     for layer in model.modules():
-        if is_plain(layer, nn.Conv2d, nn.Linear):
+        if is_plain(layer, *_CONVS, nn.Linear):
             weights = list(layer.parameters())
             if all(0 < seen.autocast_reads[id(w)] == seen.reads[id(w)] for w in weights):
                 layer.to(seen.autocast_dtype)

@@ -136,3 +136,20 @@ def test_instances_are_indexed_at_once(rows, monkeypatch):
     rows = torch.tensor(rows) if rows else torch.zeros(0).long()
     chosen = InstanceData(metainfo=dict(name="a"), bboxes=HorizontalBoxes(boxes))[rows]
     assert chosen.bboxes.tensor.equal(boxes[rows]) and chosen.name == "a" and len(calls) == 1
+
+
+@pytest.mark.parametrize(("size", "stride"), [(3, 2), (5, 1), (5, 2)])
+def test_a_depthwise_convolution_trains_in_bf16_as_it_does_in_float32(size, stride):
+    plain = nn.Conv2d(8, 8, size, stride, size // 2, groups=8)
+    fast = copy.deepcopy(plain)
+    assert use_fast_forms(fast) and not use_fast_forms(nn.Conv2d(8, 8, size, stride))
+    images = torch.randn(2, 8, 9, 12).bfloat16().requires_grad_()
+    with torch.autocast("cpu", torch.bfloat16):
+        output = fast(images)
+    expected = plain(images.float()).bfloat16()
+    assert output.dtype == torch.bfloat16 and output.equal(expected)
+    gradients = [
+        torch.autograd.grad(maps.square().sum(), [images, conv.weight])
+        for maps, conv in ((output, fast), (expected, plain))
+    ]
+    torch.testing.assert_close(*gradients)

@@ -10,6 +10,7 @@ from torch.utils._pytree import tree_leaves
 
 from rsdet_plugins.compat.edits import is_plain
 from rsdet_plugins.compat.fast_forms.base import FastForm
+from rsdet_plugins.compat.fast_forms.depthwise import FastDepthwise
 from rsdet_plugins.compat.fast_forms.resnet import FastBasicBlock, FastBottleneck, FastMaxPool2d
 from rsdet_plugins.compat.fast_forms.swin import FastPatchMerging, FastWindowMSA
 
@@ -19,6 +20,7 @@ _FORMS: tuple[type[FastForm], ...] = (
     FastBottleneck,
     FastMaxPool2d,
     FastPatchMerging,
+    FastDepthwise,
     FastWindowMSA,
 )
 

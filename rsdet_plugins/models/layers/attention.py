@@ -15,6 +15,14 @@ def mlp(*widths: int, activation: type[nn.Module] = nn.ReLU) -> nn.Sequential:
     return nn.Sequential(*layers[:-1])
 
 
+def _attend(q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None) -> Tensor:
+    if not (q.is_cpu and q.requires_grad and q.dtype == torch.bfloat16):
+        return F.scaled_dot_product_attention(q, k, v, bias)
+    # On a CPU the gradients take four times as long in bf16.
+    with torch.autocast("cpu", enabled=False):
+        return F.scaled_dot_product_attention(q.float(), k.float(), v.float(), bias)
+
+
 class SelfAttention(nn.Module):
     """Fused attention, with positions added to queries and keys."""
 
@@ -35,7 +43,7 @@ class SelfAttention(nn.Module):
             part.unflatten(-1, (self.heads, -1)).transpose(1, 2)
             for part in (*self.qk(tokens + positions).chunk(2, -1), self.v(tokens))
         )
-        return self.out(F.scaled_dot_product_attention(q, k, v, bias).transpose(1, 2).flatten(2))
+        return self.out(_attend(q, k, v, bias).transpose(1, 2).flatten(2))
 
 
 @MODELS.register_module()
