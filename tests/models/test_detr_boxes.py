@@ -137,6 +137,15 @@ def test_denoising_has_a_near_and_a_far_copy_of_each_object():
     assert sees[-1].nonzero().flatten().tolist() == [2002, 2003]
 
 
+@pytest.mark.parametrize("count", [257, 2000])
+def test_a_crowd_gets_a_bounded_number_of_noisy_queries(count):
+    targets = targets_of(ORIENTED, boxes(count), boxes(3), slots=100)
+    noisy = noisy_queries(targets, targets.boxes, ORIENTED, classes=1, budget=100, label_noise=0)
+    assert noisy.boxes.shape == (2, 512, 5) and not noisy.groups.any()
+    assert noisy.objects[0].tolist() == list(range(256))
+    assert noisy.objects[1].tolist() == [count, count + 1, count + 2] + [-1] * 253
+
+
 def test_a_dense_harbour_gives_every_ship_a_query_and_a_cell(real_data):
     ships = read_labels(next((real_data / "dota/val").rglob("P0706.txt")))
     truth = rectangles_to_boxes(ships.polygons[ships.names == "ship"])

@@ -8,6 +8,9 @@ from torch import Tensor
 from rsdet_plugins.models.detr.box_space import BoxSpace
 from rsdet_plugins.models.detr.targets import Pairs, Targets, places_in
 
+# Attention takes memory by the square of the queries, and each object here adds two.
+_MOST_OBJECTS = 256
+
 
 class NoisyQueries(NamedTuple):
     """Noisy copies of the objects: first all near copies, then as many far ones.
@@ -38,11 +41,15 @@ class NoisyQueries(NamedTuple):
 def noisy_queries(
     targets: Targets, boxes: Tensor, space: BoxSpace, classes: int, budget: int, label_noise: float
 ) -> NoisyQueries:
-    """About `budget` near copies an image, in at least one group. `boxes` are in `space`."""
-    batch, copies = targets.rows.shape
+    """About `budget` near copies an image, in at least one group. `boxes` are in `space`.
+
+    Of an image with more objects than both `budget` and 256, only the first so many are copied.
+    """
+    batch = len(targets.rows)
+    copies = min(targets.rows.shape[1], max(budget, _MOST_OBJECTS))
     device = targets.rows.device
     most = targets.counts.max()
-    group_size = most.clamp(min=1)
+    group_size = most.clamp(1, copies)
     group_count = (budget // group_size).clamp(min=1) * (most > 0)
     copy = torch.arange(copies, device=device)
     groups = torch.where(copy // group_size < group_count, copy // group_size, -1)
