@@ -10,6 +10,7 @@ from torch.nn import functional as F
 
 from rsdet_plugins.models.detr.box_space import BoxSpace
 from rsdet_plugins.models.layers.attention import SelfAttention, mlp
+from rsdet_plugins.models.layers.box_grid import BoxGrid
 from rsdet_plugins.models.layers.deformable import DeformableAttention
 
 _PAIRS_AT_ONCE = 2**25
@@ -128,6 +129,7 @@ class DecoderLayer(nn.Module):
         box_width: int,
         relations: bool,
         rival_prior: float,
+        grid: BoxGrid | None = None,
     ) -> None:
         super().__init__()
         self.rival_prior = rival_prior
@@ -135,6 +137,7 @@ class DecoderLayer(nn.Module):
         self.rivalry = nn.Linear(3, channels) if relations else None
         self.self_attention = SelfAttention(channels, attention.heads)
         self.cross_attention = attention
+        self.grid = grid
         self.ffn = mlp(channels, ffn_channels, channels)
         self.norms = nn.ModuleList(nn.LayerNorm(channels) for _ in range(3))
         self.scores, self.deltas = scores, _box_mlp(channels, box_width)
@@ -173,6 +176,8 @@ class DecoderLayer(nn.Module):
         queries = self.norms[0](queries + self.self_attention(queries, positions, bias))
         locate = partial(space.locate, boxes)
         seen = self.cross_attention(queries + positions, memory, space.shapes, locate)
+        if self.grid is not None:
+            seen = seen + self.grid(memory, space.shapes[0], locate)
         queries = self.norms[1](queries + seen)
         queries = self.norms[2](queries + self.ffn(queries))
         return queries, self.scores(queries) - handicap, self.deltas(queries).float()

@@ -22,6 +22,7 @@ from rsdet_plugins.models.detr.losses import CLASS_LOSSES
 from rsdet_plugins.models.detr.oriented_space import OrientedSpace
 from rsdet_plugins.models.detr.targets import Pairs, Targets, pad_targets
 from rsdet_plugins.models.layers.attention import mlp
+from rsdet_plugins.models.layers.box_grid import BoxGrid
 from rsdet_plugins.models.layers.conv import ConvNorm
 from rsdet_plugins.models.layers.deformable import DeformableAttention
 from rsdet_plugins.models.padding import PaddedDetections, best_first, take_rows, to_original_pixels
@@ -53,12 +54,15 @@ class RTDETRHead(BaseDenseHead):
         box_matches: int = 0,
         relations: bool = False,
         rival_prior: float = 0,
+        box_grid: Sequence[int] | None = None,
         train_cfg: Mapping[str, Any] | None = None,
         test_cfg: Mapping[str, Any] | None = None,
     ) -> None:
         super().__init__()
         if class_loss not in CLASS_LOSSES:
             raise InputError(f"class_loss is {class_loss!r}; use {', '.join(CLASS_LOSSES)}.")
+        if box_grid and (len(box_grid) != 2 or min(box_grid) < 2):
+            raise InputError(f"box_grid is {box_grid!r}; give two numbers of points, as in (9, 5).")
         self.num_classes = num_classes
         self.num_queries = num_queries
         self.strides = strides
@@ -92,6 +96,7 @@ class RTDETRHead(BaseDenseHead):
                 box_width,
                 relations,
                 rival_prior,
+                BoxGrid(channels, box_grid) if box_grid else None,
             )
             for _ in range(num_layers)
         )

@@ -21,7 +21,7 @@ def _neighbours(fractions: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
     return inside.int(), (1 - (position - pixels).abs_()).mul_(inside == pixels)
 
 
-class _ChannelsFirstLinear(nn.Linear):
+class ChannelsFirstLinear(nn.Linear):
     """On (batch, channels, tokens), the layout that `grid_sample` reads and differentiates."""
 
     def forward(self, input: Tensor) -> Tensor:
@@ -37,7 +37,7 @@ class DeformableAttention(nn.Module):
         self.heads, self.levels, self.points = heads, levels, points
         self.offsets = nn.Linear(channels, heads * levels * points * 2)
         self.weights = nn.Linear(channels, heads * levels * points)
-        self.value = _ChannelsFirstLinear(channels, channels)
+        self.value = ChannelsFirstLinear(channels, channels)
         self.out = nn.Linear(channels, channels)
         # Each head starts on a ray of its own, with the last point on the box's edge.
         angles = torch.arange(heads) * (2 * math.pi / heads)
@@ -70,7 +70,7 @@ class DeformableAttention(nn.Module):
         `locate` maps (batch, queries, n, 2) offsets, in box sides, to fractions of the image.
         """
         places, shares = self.aim(queries, locate)
-        if predicts_on_cpu(self, queries) and is_plain(self.value, _ChannelsFirstLinear):
+        if predicts_on_cpu(self, queries) and is_plain(self.value, ChannelsFirstLinear):
             return self.out(self._sample_then_project(memory, shapes, places, shares))
         return self.out(self._project_then_sample(memory, shapes, places, shares))
 
