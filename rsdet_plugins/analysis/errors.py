@@ -1,4 +1,4 @@
-"""Pictures of what one model gets wrong, or two side by side."""
+"""Pictures of what one model gets wrong, or several side by side."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -133,7 +133,10 @@ def _ap_by_shape(
         axes.set(xlabel=label, ylim=(0, 108), xlim=(-0.6, len(ranges) - 0.4))
     figure.axes[0].set_ylabel(f"{protocol.upper()} AP50, %")
     figure.legend(
-        *axes.get_legend_handles_labels(), loc="outside upper center", ncols=2, frameon=False
+        *axes.get_legend_handles_labels(),
+        loc="outside upper center",
+        ncols=len(models),
+        frameon=False,
     )
     save_figure(path, figure)
     return numbers
@@ -178,22 +181,24 @@ def _worst(folder: Path, model: Model, images: Mapping[str, str], suffix: str) -
 
 
 def _side_by_side(path: Path, models: Sequence[Model], images: Mapping[str, str]) -> None:
-    errors = [model.review.errors_by_scene() for model in models]
-    scenes = np.argsort(-np.abs(errors[0] - errors[1]), kind="stable")[:_COMPARED_SCENES]
-    panels = [
-        _scene_panel(
-            m.review, s, images, f"{m.name} on {m.review.detections.images[s]}: {e[s]} wrong"
-        )
-        for s in scenes
-        for m, e in zip(models, errors, strict=True)
-    ]
-    write_sheet(path, "The scenes on which the two differ most", panels, columns=2)
+    """A row for each scene: its labels, and then what each model finds."""
+    errors = np.array([model.review.errors_by_scene() for model in models])
+    scenes = np.argsort(-np.ptp(errors, axis=0), kind="stable")[:_COMPARED_SCENES]
+    panels = []
+    for scene in scenes:
+        name = models[0].review.detections.images[scene]
+        _, pixels, boxes = _scene_panel(models[0].review, scene, images, "")
+        panels.append(Panel(name, pixels, {"label": boxes["label"]}))
+        for model, wrong in zip(models, errors[:, scene], strict=True):
+            title = f"{model.name}: {wrong} wrong"
+            panels.append(_scene_panel(model.review, scene, images, title))
+    write_sheet(path, "The scenes on which the models differ most", panels, len(models) + 1)
 
 
 def write_analysis(
     folder: Path, models: Sequence[Model], meta: Mapping[str, Any], score_thr: float, protocol: str
 ) -> dict[str, Any]:
-    """Draw all pictures of one or two models into `folder`, and write errors.json.
+    """Draw all pictures of one model or several into `folder`, and write errors.json.
 
     Returns each model's numbers as that file holds them. `protocol` is "voc07" or "voc12".
     """
@@ -211,7 +216,7 @@ def write_analysis(
             false_alarms=len(model.review.false_alarms()),
             confusion=model.review.confusion().tolist(),
         )
-    if len(models) == 2:
+    if len(models) > 1:
         _side_by_side(folder / "side_by_side.png", models, meta["scenes"])
     whole = dict(format=FORMAT_VERSION, protocol=protocol, score_thr=score_thr, models=numbers)
     write_text(folder / "errors.json", json.dumps(whole, indent=2) + "\n")

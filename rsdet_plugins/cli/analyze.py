@@ -18,6 +18,8 @@ from rsdet_plugins.notices import hide_stack_warnings
 from rsdet_plugins.shipped import shipped_file
 from rsdet_plugins.zoo import find_model
 
+_MODEL_LETTERS = "ABCDEF"  # more models would not fit in one picture
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Add the arguments of `rsdet analyze` to its parser."""
@@ -55,7 +57,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     commands["cam"].add_argument("images", nargs="+", metavar="IMAGE", help="files or folders")
     add = commands["errors"].add_argument
     add(
-        "results", type=Path, nargs="+", help="one or two predictions.npz, or Task1 folders or zips"
+        "results", type=Path, nargs="+", help="each model's predictions.npz, or Task1 folder or zip"
     )
     add("--names", nargs="+", help="what to call the models")
     add("--protocol", choices=["voc07", "voc12"], default="voc12", help="for oriented boxes")
@@ -113,10 +115,11 @@ def errors(args: argparse.Namespace) -> None:
     from rsdet_plugins.engine.config import load_config, scores_by_coco
     from rsdet_plugins.engine.fitting import prepare_testing
 
-    names = args.names or [f"Model {letter}" for letter in "AB"[: len(args.results)]]
-    if not len(args.results) == len(set(names)) == len(names) <= 2:
+    names = args.names or [f"Model {letter}" for letter in _MODEL_LETTERS[: len(args.results)]]
+    if not len(args.results) == len(set(names)) == len(names) <= len(_MODEL_LETTERS):
         raise InputError(
-            "Give one or two results, and if you name them, a different name for each."
+            f"Give up to {len(_MODEL_LETTERS)} results, and if you name them, a different name for "
+            "each."
         )
     for path in args.results:
         if not path.exists() or path.suffix in (".pth", ".safetensors"):

@@ -126,6 +126,27 @@ def test_errors_compares_two_models(tmp_path, harbours, capsys):
     assert "which this split lacks" in capsys.readouterr().err
 
 
+def test_errors_sets_four_models_side_by_side(tmp_path, harbours, monkeypatch):
+    truth = {p.stem: dota.read_labels(p).polygons for p in harbours.glob("test/labelTxt/*")}
+    odd_scene = max(truth)
+    results = [tmp_path / f"{missed}.npz" for missed in range(4)]
+    for missed, path in enumerate(results):
+        kept = truth | {odd_scene: truth[odd_scene][missed:]}
+        rows = {scene: [(polygon, 0.9) for polygon in ships] for scene, ships in kept.items()}
+        write_predictions(path, detections(rows), np.full((2, 2), 224))
+    sheets = {}
+    monkeypatch.setattr(
+        "rsdet_plugins.analysis.errors.write_sheet",
+        lambda path, title, *layout: sheets.update({path.name: layout}),
+    )
+    words = "--data-root", harbours, "--out", tmp_path / "out"
+    assert rsdet("analyze", "errors", NARROW, *results, *words) == 0
+    panels, columns = sheets["side_by_side.png"]
+    titles = [f"Model {letter}: {missed} wrong" for missed, letter in enumerate("ABCD")]
+    assert [panel.title for panel in panels[:columns]] == [odd_scene, *titles]
+    assert rsdet("analyze", "errors", NARROW, *results, *results, *words) == 2
+
+
 def test_data_and_cam_draw_their_pictures(tmp_path, harbours):
     assert (
         rsdet("analyze", "data", NARROW, "--data-root", harbours, "--out", tmp_path, "--samples", 2)
