@@ -190,7 +190,8 @@ class RandomWarp(BaseTransform):
         min_length: Objects that come out shorter than this many pixels are ignored.
         max_objects: A fuller frame is blanked from the right until it shows no more than these.
             A DETR's time and memory grow with the square of a batch's fullest image.
-        each_part: Transforms of pixels alone, which each image of a mosaic goes through by itself.
+        each_part: Transforms that each image of a mosaic goes through by itself. They are also
+            told its `zoom`, and the name of its `source` in a `MixedDataset`.
     """
 
     def __init__(
@@ -270,7 +271,8 @@ class RandomWarp(BaseTransform):
         pixels = _warp_pixels(sample["img"], matrix, size, fill, self.smooth)
         if self.each_part.transforms:
             part = dict(objects.as_sample(type(sample["gt_bboxes"])), img=pixels)
-            pixels = self.each_part(part)["img"]
+            part = self.each_part(part | dict(zoom=_zoom_of(matrix), source=sample.get("source")))
+            pixels, objects = part["img"], _Objects.of(part)
         return pixels, objects, _zoom_of(matrix)
 
     def _thinned(self, frame: np.ndarray, objects: _Objects, fill: int) -> _Objects:

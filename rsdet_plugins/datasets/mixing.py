@@ -189,7 +189,8 @@ class MixedDataset(OrientedDataset):
             # An image is drawn once for each of its false alarms.
             shares = np.array([len(sample.get("focus_points", [0])) for sample in own])
             weights = source.weight * shares / shares.sum()
-            samples += [sample | dict(weight=w) for sample, w in zip(own, weights, strict=True)]
+            for sample, weight in zip(own, weights, strict=True):
+                samples.append(sample | dict(source=name, weight=weight))
         first = next(iter(self.members.values()))
         self.image_side = first.image_side
         return samples

@@ -1,0 +1,102 @@
+"""Draws small boats and their wakes on calm water, for imagery in which few are labelled."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from mmcv.transforms import BaseTransform
+from mmengine.registry import TRANSFORMS
+from numpy import random  # the training loop seeds it for each sample
+
+from rsdet_plugins.errors import InputError
+
+Sample = dict[str, Any]
+# Lengths are in the sensor's own pixels.
+_CLEARING = 7  # the calm water that a boat needs on each side
+_WAKE_REACH = 45
+_LABEL_MARGIN = 2.5  # people outline a blurred boat this much larger than it is
+_CALM = 3.5  # the most standard deviation of water, in gray levels
+_FOAM = np.array([255.0, 255.0, 240.0])  # BGR
+
+
+def _is_calm_water(patch: np.ndarray) -> bool:
+    """Smooth but not blank, and no redder than it is blue."""
+    colours = patch.reshape(-1, 3)
+    blue, _, red = colours.mean(0)
+    return bool(0 < colours.std(0).max() < _CALM and blue >= red)
+
+
+def _draw_boat(pixels: np.ndarray, boat: np.ndarray, zoom: float, has_wake: bool) -> None:
+    """Draws in place. `boat` is (cx, cy) in these pixels, length and beam, and the heading."""
+    cx, cy, length, beam, heading = boat
+    reach = zoom * (_WAKE_REACH if has_wake else length)
+    left, top = max(0, int(cx - reach)), max(0, int(cy - reach))
+    patch = pixels[top : int(cy + reach) + 1, left : int(cx + reach) + 1]
+    y, x = np.ogrid[top : top + patch.shape[0], left : left + patch.shape[1]]
+    dx, dy = (x + 0.5 - cx) / zoom, (y + 0.5 - cy) / zoom
+    ahead = dx * np.cos(heading) + dy * np.sin(heading)
+    aside = dy * np.cos(heading) - dx * np.sin(heading)
+
+    drawn = patch.astype(float)
+    contrast = np.exp(random.uniform(np.log(0.12), np.log(0.9)))
+    if has_wake:
+        astern = (-ahead).clip(0)
+        spread = beam / 2 + astern * random.uniform(0, 0.08)
+        fading = np.exp(-astern / random.uniform(3, _WAKE_REACH / 3)) * (ahead < 0)
+        wake = random.uniform(0.35, 0.95) * contrast * fading * np.exp(-((aside / spread) ** 2))
+        drawn += wake[..., None] * (_FOAM - drawn)
+    hull = contrast * np.exp(-((2 * ahead / length) ** 4) - (2 * aside / beam) ** 2)
+    paint = 255 - random.uniform(0, 1, 3) * random.choice([20, 20, 120])
+    drawn += hull[..., None] * (paint - drawn)
+    patch[:] = drawn.round()
+
+
+@TRANSFORMS.register_module()
+class DrawBoats(BaseTransform):
+    """One of `RandomWarp`'s `each_part` steps. It adds boats of the first class, with their boxes.
+
+    Args:
+        sources: The names of the `MixedDataset`'s sources whose images get boats.
+        tries: How many random places are tried. Each that is calm water gets a boat.
+        lengths: The range of the boats' lengths, in the pixels of the source's own images.
+        wakes: The share of boats that have a wake.
+    """
+
+    def __init__(
+        self,
+        sources: Sequence[str],
+        tries: int = 3,
+        lengths: Sequence[float] = (3, 10),
+        wakes: float = 0.7,
+    ) -> None:
+        self.sources = sources
+        self.tries = tries
+        self.lengths = lengths
+        self.wakes = wakes
+
+    def transform(self, results: Sample) -> Sample:
+        if "zoom" not in results or results["gt_bboxes"].size(-1) != 5:
+            raise InputError("DrawBoats belongs in the each_part of a RandomWarp of rotated boxes.")
+        if results["source"] not in self.sources:
+            return results
+        pixels, zoom = results["img"].copy(), results["zoom"]
+        height, width = pixels.shape[:2]
+        clearing = max(1, round(zoom * _CLEARING))
+        rows = []
+        for _ in range(self.tries if min(height, width) > 2 * clearing else 0):
+            x, y = random.randint(clearing, (width - clearing, height - clearing))
+            if _is_calm_water(pixels[y - clearing : y + clearing, x - clearing : x + clearing]):
+                length = np.exp(random.uniform(*np.log(self.lengths)))
+                beam = max(1.4, length / random.uniform(2.5, 5))  # the sensor blurs a thinner one
+                heading = random.uniform(0, 2 * np.pi)
+                boat = np.array([x, y, length, beam, heading])
+                _draw_boat(pixels, boat, zoom, random.rand() < self.wakes)
+                rows.append([x, y, *zoom * (boat[2:4] + _LABEL_MARGIN), heading])
+        boxes = results["gt_bboxes"]
+        added = type(boxes)(np.array(rows, np.float32).reshape(-1, 5))
+        return results | dict(
+            img=pixels,
+            gt_bboxes=boxes.cat([boxes, added]),
+            gt_bboxes_labels=np.pad(results["gt_bboxes_labels"], (0, len(rows))),
+            gt_ignore_flags=np.pad(results["gt_ignore_flags"], (0, len(rows))),
+        )
