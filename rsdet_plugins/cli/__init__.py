@@ -1,6 +1,8 @@
 """The `rsdet` command. Each module parses, calls and prints, and imports its work late."""
 
 import argparse
+import atexit
+import gc
 import signal
 import sys
 from collections.abc import Sequence
@@ -58,6 +60,7 @@ def run_command(args: argparse.Namespace) -> int:
 def main(argv: Sequence[str] | None = None) -> int:
     """The `rsdet` command. The exit code is 2 for bad input, and 128 + N after signal N."""
     args = parse_command(argv)
+    atexit.register(gc.freeze)  # or Python searches every module for garbage as it exits
     try:
         with printing_notices():
             return run_command(args)

@@ -86,6 +86,12 @@ class RasterFile:
         with self._lock, self._explained():
             yield self.dataset
 
+    @property
+    def is_on_a_map(self) -> bool:
+        """Whether it has a transform, control points or RPCs, in whatever coordinates."""
+        with self.reading() as dataset:
+            return bool(not dataset.transform.is_identity or dataset.gcps[0] or dataset.rpcs)
+
     @contextmanager
     def _explained(self) -> Iterator[None]:
         if self._failure:  # other threads need not wait for a silent server too

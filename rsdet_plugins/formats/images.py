@@ -1,6 +1,7 @@
 """Image files of any common depth and band count. Training and prediction read them alike."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -22,6 +23,7 @@ PIXELS_VERSION = 5  # raise it whenever `read_image` may give other pixels for t
 _WHOLE_PIXELS = 2**27  # up to here a picture is decoded at once
 _PICTURE_DRIVERS = ("JPEG", "PNG", "WEBP", "BMP")  # these formats have no tiles to read by window
 _EXIF_ORIENTATION = 0x0112
+_PILLOW_NAMES = {"JPEG": "Jpeg", "PNG": "Png", "WEBP": "WebP"}  # of the formats that have EXIF
 
 
 def _orientation(file: "RasterFile") -> int:
@@ -29,29 +31,22 @@ def _orientation(file: "RasterFile") -> int:
 
     A world file describes the pixels as they are stored, so a picture on a map is never turned.
     """
-    from PIL import Image, JpegImagePlugin, PngImagePlugin, WebPImagePlugin
+    dataset = file.dataset
+    if dataset.driver not in _PILLOW_NAMES or file.urls:
+        return 1
+    from PIL import Image
 
     # Not `Image.open`, which refuses large pictures.
-    readers: dict[str, Callable[[str], Image.Image]] = {
-        "JPEG": JpegImagePlugin.JpegImageFile,
-        "PNG": PngImagePlugin.PngImageFile,
-        "WEBP": WebPImagePlugin.WebPImageFile,
-    }
-    dataset = file.dataset
-    if dataset.driver not in readers or file.urls:
-        return 1
+    name = _PILLOW_NAMES[dataset.driver]
+    reader = getattr(import_module(f"PIL.{name}ImagePlugin"), f"{name}ImageFile")
     try:
-        with readers[dataset.driver](dataset.name) as picture:
+        with reader(dataset.name) as picture:
             exif = Image.Exif()
             exif.load(picture.info.get("exif", b""))
             orientation = exif.get(_EXIF_ORIENTATION, 1)
     except (SyntaxError, OSError, ValueError):  # viewers too pass over tags that they cannot read
         return 1
-    if orientation not in range(2, 9):
-        return 1
-    with file.reading():
-        is_on_a_map = not dataset.transform.is_identity or dataset.gcps[0] or dataset.rpcs
-    return 1 if is_on_a_map else int(orientation)
+    return int(orientation) if orientation in range(2, 9) and not file.is_on_a_map else 1
 
 
 def _upright(stored: np.ndarray, orientation: int) -> np.ndarray:

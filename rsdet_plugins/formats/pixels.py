@@ -111,7 +111,7 @@ class ArrayPixels(Pixels):
         elif layout == "any" and array.shape[0] <= _MAX_BANDS < array.shape[2]:
             array = array.transpose(1, 2, 0)
         self._array = np.asarray(array)
-        self._missing = np.ma.getmask(array)
+        self._missing = getattr(array, "mask", None)  # np.ma is slow to import
         self.height, self.width = array.shape[:2]
         self.is_deep = array.dtype != np.uint8
         self.is_radar = is_radar and self.is_deep

@@ -1,18 +1,19 @@
 """Files on servers. A URL's password and query are often secrets, so no message may hold them."""
 
 import base64
-import http.client
 import logging
 import re
-import urllib.error
-import urllib.request
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from rsdet_plugins.errors import InputError
+
+# The HTTP client is imported where it is used: reading local files should start fast.
+if TYPE_CHECKING:
+    from http.client import HTTPResponse
 
 PATIENCE_SECONDS = 10  # of silence from a server; GDAL then tries twice more
 MAX_DOWNLOAD_BYTES = 2**30
@@ -77,8 +78,12 @@ def secrets_kept_from_logs(url: str) -> Iterator[None]:
 
 
 @contextmanager
-def _response(url: str, headers: dict[str, str]) -> Iterator[http.client.HTTPResponse]:
+def _response(url: str, headers: dict[str, str]) -> Iterator["HTTPResponse"]:
     """The answer to a GET. Any failure, also while it is read, is an InputError with the cause."""
+    import http.client
+    import urllib.error
+    import urllib.request
+
     try:
         parts = urlsplit(url)
         login, _, host = parts.netloc.rpartition("@")

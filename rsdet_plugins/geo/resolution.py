@@ -2,14 +2,18 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
 from rsdet_plugins.formats import dota
 from rsdet_plugins.formats.gdal import open_raster
+from rsdet_plugins.formats.images import image_size
 from rsdet_plugins.formats.splits import Sample
-from rsdet_plugins.geo.georeference import Georeference
+
+# Imported where it is used: tiling plain pictures need not wait for pyproj.
+if TYPE_CHECKING:
+    from rsdet_plugins.geo.georeference import Georeference
 
 _SURVEYED = 200  # images enough for a median
 Item = TypeVar("Item")
@@ -20,9 +24,13 @@ def survey(items: Sequence[Item]) -> list[Item]:
     return list(items[:: -(-len(items) // _SURVEYED) or 1])
 
 
-def georeference_of(image: Path) -> Georeference | None:
+def georeference_of(image: Path) -> "Georeference | None":
     """Return where an image file is on the Earth, or None if it does not say."""
     with open_raster(image.absolute(), str(image)) as file, file.reading():
+        if not file.is_on_a_map:
+            return None
+        from rsdet_plugins.geo.georeference import Georeference
+
         return Georeference.of(file.dataset)
 
 
@@ -35,11 +43,10 @@ def sample_gsd(sample: Sample) -> float | None:
             and (gsd := dota.read_gsd(label_file))
         ):
             return gsd
-    with open_raster(sample.image.absolute(), str(sample.image)) as file, file.reading():
-        georeference = Georeference.of(file.dataset)
-        if georeference is None:
-            return None
-        across, down = georeference.resolution(file.dataset.width / 2, file.dataset.height / 2)
+    if (georeference := georeference_of(sample.image)) is None:
+        return None
+    width, height = image_size(sample.image)
+    across, down = georeference.resolution(width / 2, height / 2)
     return float(np.sqrt(across * down))
 
 

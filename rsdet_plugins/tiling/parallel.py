@@ -1,8 +1,9 @@
 """Work on many images at once, with a progress bar."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from typing import TypeVar
 
 _MAX_WORKERS = 8  # each holds a decoded scene
@@ -18,13 +19,14 @@ def in_parallel(
     pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_WORKERS))
     try:
         jobs = {pool.submit(work, item): item for item in items}
-        # Imported once the work is under way, as that takes as long as tiling a scene.
-        from rich.console import Console
-        from rich.progress import track
+        finished: Iterable[Future[Result]] = as_completed(jobs)
+        if sys.stderr.isatty():
+            # Imported once the work is under way, as that takes as long as tiling a scene.
+            from rich.console import Console
+            from rich.progress import track
 
-        console = Console(stderr=True)
-        hidden = not console.is_terminal
-        for job in track(as_completed(jobs), title, len(jobs), console=console, disable=hidden):
+            finished = track(finished, title, len(jobs), console=Console(stderr=True))
+        for job in finished:
             yield jobs[job], job.result()
     finally:
         pool.shutdown(cancel_futures=True)

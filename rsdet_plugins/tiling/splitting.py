@@ -274,7 +274,9 @@ def _cut_scenes(
 
     save_interval = 1 + len(to_cut) // _MAX_SAVES
     try:
-        results = in_parallel(tile, list(to_cut), f"Tiling {target.name}")
+        # The largest first, so that no thread is left alone with a long one at the end.
+        scenes = sorted(to_cut, key=lambda scene: -samples[scene].image.stat().st_size)
+        results = in_parallel(tile, scenes, f"Tiling {target.name}")
         for count, (scene, record) in enumerate(results, 1):
             manifest["scenes"][scene] = record
             if count % save_interval == 0:
