@@ -172,7 +172,7 @@ class StockNamedDataset(ReplacesStock, FolderDataset):
             if self.stock_arguments is None:
                 raise
             arguments = {**self.stock_arguments, "lazy_init": False}
-            vars(self).update(vars(stock_instead(self.stock_class, arguments, objection)))
+            self.__dict__.update(vars(stock_instead(self.stock_class, arguments, objection)))
 
     def _handle_no_objects(self) -> None:
         if self.split or (self.filter_cfg or {}).get("filter_empty_gt"):

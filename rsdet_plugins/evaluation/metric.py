@@ -141,8 +141,6 @@ class DOTAMetric(ReplacesStock, BaseMetric):
         self._deferred: tuple[Detections, np.ndarray] | None = None
         for folder in filter(None, (self.out_dir, self.show_dir)):
             prepare_folder(folder)
-        if self.submission:
-            prepare_file(self.submission, overwrite)
 
     @property
     def dataset_meta(self) -> dict[str, Any]:
@@ -154,6 +152,7 @@ class DOTAMetric(ReplacesStock, BaseMetric):
         self._dataset_meta = meta
         scenes = meta.get("scenes", {})
         if self.submission:
+            prepare_file(self.submission, self.overwrite)
             self._submitted_classes()
             dota_results.check_scene_names(scenes)
         if self.show_dir:

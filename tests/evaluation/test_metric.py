@@ -5,6 +5,7 @@ import torch
 from mmrotate.registry import METRICS
 from support import A, B, objects, write_scene
 
+from rsdet_plugins.compat.stock_names import strict_checks
 from rsdet_plugins.errors import InputError
 from rsdet_plugins.formats.dota_results import read_results
 from rsdet_plugins.formats.predictions import read_predictions
@@ -67,7 +68,7 @@ def test_ap_by_size():
 
 
 def test_mistakes_are_refused_before_inference(tmp_path):
-    with pytest.raises(InputError, match="'11point'"):
+    with strict_checks(), pytest.raises(InputError, match="'11point'"):
         build(eval_mode="11point")
     with pytest.raises(InputError, match="'my scene'"):
         build({"scenes": {"my scene": None}}, submission=tmp_path / "a.zip")

@@ -119,7 +119,7 @@ def test_denoising_has_a_near_and_a_far_copy_of_each_object():
     truth = torch.tensor([[100.0, 100, 140, 120], [90, 110, 120, 150]])
     targets = targets_of(HORIZONTAL, truth, truth[:1], labels=[[3, 5], [3]], slots=1001)
     objects = HORIZONTAL.from_pixels(targets.boxes)
-    noisy = noisy_queries(targets, objects, HORIZONTAL, classes=1000, budget=1000, label_noise=0.25)
+    noisy = noisy_queries(targets, objects, HORIZONTAL, classes=1000, budget=1001, label_noise=0.25)
     in_groups = noisy.groups >= 0
     copies = HORIZONTAL.to_pixels(noisy.boxes[0, in_groups]).view(2, 500, 2, 4).transpose(0, 1)
     moved = (copies - truth).abs() / ((truth[:, 2:] - truth[:, :2]).tile(2) / 2)
