@@ -1,6 +1,6 @@
-"""What users stored with version 1 of each format still opens whole, and means the same.
+"""What users stored with any version of each format still opens whole, and means the same.
 
-version_1/make.py wrote the files with commit 435a072. They are never to be made again.
+Each folder's make.py wrote its files with that release. They are never to be made again.
 """
 
 import csv
@@ -9,11 +9,12 @@ import json
 import tarfile
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 from support import logged, rsdet
 
-ARCHIVE = Path(__file__).parent / "version_1/files.tar.xz"
+ARCHIVES = sorted(Path(__file__).parent.glob("version_*/files.tar.xz"))
 MADE_IN = "/tmp/rsdet-version-1"
 
 
@@ -21,8 +22,9 @@ MADE_IN = "/tmp/rsdet-version-1"
 def stored(tmp_path, monkeypatch):
     """The files in the current folder, as if they had been made there."""
     root = tmp_path.resolve() / "stored"
-    with tarfile.open(ARCHIVE) as archive:
-        archive.extractall(root, filter="data")
+    for path in ARCHIVES:
+        with tarfile.open(path) as archive:
+            archive.extractall(root, filter="data")
     for path in [*root.rglob("*.json"), *root.rglob("*.py")]:
         if MADE_IN in path.read_text():
             path.write_text(path.read_text().replace(MADE_IN, root.as_posix()))
@@ -103,6 +105,20 @@ def test_tiles_are_reused(stored):
     assert {path: path.stat().st_mtime_ns for path in Path("tiles").glob("*/*")} == times
 
 
+def test_tiles_of_version_2_are_known_as_ours_and_stay_the_same(stored):
+    """That version notices that its scenes were unpacked anew, and so cuts them again."""
+
+    def contents():
+        return {
+            path: cv2.imread(str(path)).tobytes() if path.suffix == ".png" else path.read_bytes()
+            for path in Path("tiles_2").glob("*/*")
+        }
+
+    before = contents()
+    assert rsdet("split", "data/val", "tiles_2", "--size", 96, "--gap", 32) == 0
+    assert contents() == before and len(before) == 9
+
+
 def test_predictions_score_the_same(stored):
     assert rsdet("evaluate", "scored/predictions.npz", "data/val/labelTxt", "--json", "a.json") == 0
     assert_holds(read_json("a.json"), read_json("scored/scores.json"))
@@ -138,14 +154,15 @@ def test_analyses_give_the_same_numbers(stored):
 
 
 @pytest.mark.parametrize("scene", ["map", "plain"])
-def test_a_scenes_record_gives_the_same_geojson_and_csv(stored, scene):
+@pytest.mark.parametrize("folder", ["ships", "ships_2"])
+def test_a_scenes_record_gives_the_same_geojson_and_csv(stored, folder, scene):
     from rsdet_plugins.outputs.out_folder import OutFolder
 
-    result = OutFolder(Path("ships")).recall(scene).result
+    result = OutFolder(Path(folder)).recall(scene).result
     result.save("a.geojson")
     result.save("a.csv")
-    assert_holds(read_json("a.geojson"), read_json(f"ships/{scene}.geojson"))
-    assert_holds(read_csv("a.csv"), read_csv(f"ships/{scene}.csv"))
+    assert_holds(read_json("a.geojson"), read_json(f"{folder}/{scene}.geojson"))
+    assert_holds(read_csv("a.csv"), read_csv(f"{folder}/{scene}.csv"))
 
 
 def test_a_folder_of_predictions_takes_more_scenes_and_keeps_the_old_ones(stored):
