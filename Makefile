@@ -5,8 +5,9 @@ READY := .venv/.ready
 PEERS := .peers/python
 HRSC ?= data/hrsc2016
 DOTA ?= data/dota
+DATA ?= data
 
-.PHONY: install demo test test-slow format bench bench-gpu bench-ops bench-scenes bench-training
+.PHONY: install demo test test-slow format bench bench-gpu bench-ops bench-scenes bench-training leaderboard
 
 install: $(READY)
 
@@ -72,3 +73,6 @@ bench-training: $(PEERS)/.ready
 	OMP_NUM_THREADS=1 $(PEERS)/bin/python benchmarks/peers/yolo_obb.py $(HRSC) work_dirs/yolo
 	OMP_NUM_THREADS=1 $(BIN)/python benchmarks/time_to_accuracy.py $(HRSC) work_dirs/nano work_dirs/yolo
 	$(PEERS)/bin/python benchmarks/peers/scene_speed.py $(HRSC) --sides --yolo work_dirs/yolo/run/weights/last.pt
+
+leaderboard: $(PEERS)/.ready
+	$(PEERS)/bin/python benchmarks/equal_time/leaderboard.py $(DATA) $(ARGS)

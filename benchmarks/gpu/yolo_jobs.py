@@ -9,7 +9,7 @@ from typing import Any
 from clock import FOLDER, ON_GPU, Clock, pictures, repeat, serve
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "peers"))
-from yolo_obb import import_yolo, write_yolo_folder
+from yolo_obb import hrsc_split, import_yolo, write_yolo_folder
 
 
 def _model(name: str, folder: Path) -> Any:
@@ -33,7 +33,7 @@ def train(name: str, side: str, variant: str) -> None:
     model.add_callback("on_train_start", lambda _: clocks.append(Clock(compiles=compiles)))
     model.add_callback("on_train_batch_end", lambda _: clocks[0].tick())
     model.train(
-        data=write_yolo_folder(FOLDER / "hrsc", folder / "data"),
+        data=write_yolo_folder(*hrsc_split(FOLDER / "hrsc", "trainval"), folder / "data"),
         **dict(imgsz=int(side), batch=8, workers=4, cache="ram", pretrained=False),
         **dict(project=folder, val=False, plots=False, compile=compiles),
     )

@@ -14,7 +14,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import torch
-from yolo_obb import import_yolo
+from yolo_obb import import_yolo, run_in_bf16
 
 from rsdet_plugins import Detector
 
@@ -24,8 +24,10 @@ from mosaics import write_mosaic
 YOLO_WINDOW, YOLO_OVERLAP = 1024, 0.125
 
 
-def yolo_with_sahi(folder: Path) -> Callable[[Path], object]:
+def yolo_with_sahi(folder: Path, in_bf16: bool = False) -> Callable[[Path], object]:
     yolo = import_yolo(folder).YOLO("yolo26n-obb.yaml")
+    if in_bf16:
+        run_in_bf16(yolo.model)
     from sahi.models.ultralytics import UltralyticsDetectionModel
     from sahi.predict import get_sliced_prediction
 
@@ -57,6 +59,7 @@ def main() -> None:
             "rsdet": Detector(args.model, device="cpu"),
             "rsdet in fp32": Detector(args.model, device="cpu", precision="fp32"),
             "YOLO26n-obb with SAHI": yolo_with_sahi(Path(folder)),
+            "The same, given bf16": yolo_with_sahi(Path(folder), in_bf16=True),
         }
         times: dict[str, list[tuple[float, float]]] = {name: [] for name in works}
         for _ in range(1 + args.repeats):  # in turns, and the first turn is a warm-up

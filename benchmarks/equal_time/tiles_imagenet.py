@@ -1,0 +1,5 @@
+_base_ = "tiles.py"
+
+from entrants import use_imagenet_backbone
+
+use_imagenet_backbone(_base_)
