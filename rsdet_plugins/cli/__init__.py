@@ -51,6 +51,9 @@ def run_command(args: argparse.Namespace) -> int:
     """Run a parsed command, and return its exit code."""
     if args.runs_a_model:
         reuse_freed_memory()
+    else:
+        # Spares the search for garbage at exit. A user's hook might need it to close a file.
+        atexit.register(gc.freeze)
     for name in getattr(args, "imports", ()):
         hide_stack_warnings()
         user_code.import_module(name)
@@ -60,7 +63,6 @@ def run_command(args: argparse.Namespace) -> int:
 def main(argv: Sequence[str] | None = None) -> int:
     """The `rsdet` command. The exit code is 2 for bad input, and 128 + N after signal N."""
     args = parse_command(argv)
-    atexit.register(gc.freeze)  # or Python searches every module for garbage as it exits
     try:
         with printing_notices():
             return run_command(args)
