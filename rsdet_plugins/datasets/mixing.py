@@ -1,7 +1,7 @@
 """Several datasets as one, each drawn as often as its weight says."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from pathlib import Path
@@ -12,6 +12,7 @@ from mmengine.registry import DATASETS
 
 from rsdet_plugins.datasets.augmenting import RandomWarp
 from rsdet_plugins.datasets.base import OrientedDataset
+from rsdet_plugins.datasets.boats import DrawBoats
 from rsdet_plugins.datasets.unlabelled import PER_IMAGE, PackPartlyLabelled
 from rsdet_plugins.errors import InputError
 from rsdet_plugins.formats.files import parsing
@@ -122,7 +123,7 @@ class MixedDataset(OrientedDataset):
         self.samples_per_epoch = samples_per_epoch
         super().__init__(lazy_init=True, **kwargs)
         self._metainfo["classes"] = self._common_classes()
-        self._check_pipeline()
+        self._check_pipeline(sources.keys())
         if not lazy_init:
             self.full_init()
 
@@ -150,13 +151,18 @@ class MixedDataset(OrientedDataset):
             )
         return next(iter(classes.values()))
 
-    def _check_pipeline(self) -> None:
+    def _check_pipeline(self, names: Collection[str]) -> None:
         """A setting that no step reads would be lost without a sign."""
         steps = self.pipeline.transforms
         if self.test_mode or not steps:
             return
         packs = any(isinstance(step, PackPartlyLabelled) for step in steps)
-        warps = any(isinstance(step, RandomWarp) for step in steps)
+        warps = [step for step in steps if isinstance(step, RandomWarp)]
+        for step in (step for warp in warps for step in warp.each_part.transforms):
+            if isinstance(step, DrawBoats) and (unknown := set(step.sources) - set(names)):
+                raise InputError(
+                    f"DrawBoats names the source {min(unknown)}. There are {', '.join(names)}."
+                )
         for name, source in self.sources.items():
             if source.unlabelled_below and not packs:
                 raise InputError(

@@ -62,6 +62,12 @@ def test_sources_are_drawn_by_weight_and_not_by_size(mixture):
     )
 
 
+def test_boats_for_a_misspelt_source_are_refused(mixture):
+    boats = dict(type="DrawBoats", sources=["harbor"])
+    with pytest.raises(InputError, match=r"harbor\. There are harbour"):
+        mixture([*LOAD, dict(type="RandomWarp", size=(64, 64), each_part=[boats])], harbour=dict())
+
+
 def test_a_mosaic_mixes_sources_and_marks_only_the_partly_labelled_parts(mixture):
     warp = dict(type="RandomWarp", size=(64, 64), zoom=(1, 1), shift=0, mosaic=1)
     dataset = mixture(
