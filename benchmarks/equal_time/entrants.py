@@ -38,11 +38,12 @@ def ours_from_scratch(cfg: Config) -> None:
 def rtmdet_r(cfg: Config) -> None:
     """MMRotate's tiny one. Its EMA is left out, as it would lag far behind in so short a run."""
     cfg.model = load_config("rtmdet-r-tiny_scratch_3x_dota").model
+    cfg.optim_wrapper.paramwise_cfg.bypass_duplicate = True  # its levels share their kernels
     _adamw(cfg, rate=1e-3, batch_size=4)
 
 
 def oriented_rcnn(cfg: Config) -> None:
-    """With ResNet-18, half the widths and fewer RoIs, which give it four times the steps."""
+    """With ResNet-18, half the widths and fewer RoIs, which give it more steps."""
     model = stock_config("oriented_rcnn/oriented-rcnn-le90_r50_fpn_1x_dota.py").model
     model.backbone.depth = 18
     model.backbone.init_cfg.checkpoint = "timm://resnet18.tv_in1k"
