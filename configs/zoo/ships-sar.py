@@ -3,8 +3,9 @@ _base_ = "_model.py"
 
 # How `rsdet predict` is to use the trained model. Its published file stores this.
 prediction = dict(
-    imagery="radar", gsd_range=(1, 15), score_thr=0.5, pyramid=dict(smallest=256, finest_gsd=1)
+    imagery="radar", gsd_range=(1, 15), score_thr=0.45, pyramid=dict(smallest=256, finest_gsd=1)
 )
+load_from = "ships"
 model = dict(bbox_head=dict(num_queries=40), test_cfg=dict(num_queries=100))
 ssdd = dict(type="SSDDDataset", data_root="ssdd")
 train_pipeline = [
@@ -44,7 +45,7 @@ train_dataloader = dict(
     batch_size=8,
     num_workers=0,
     sampler=dict(type="DefaultSampler", shuffle=True),
-    dataset=dict(mixture, split="train", samples_per_epoch=4000, pipeline=train_pipeline),
+    dataset=dict(mixture, split="train", samples_per_epoch=5600, pipeline=train_pipeline),
 )
 test_dataloader = dict(
     batch_size=1,
@@ -53,4 +54,6 @@ test_dataloader = dict(
     dataset=dict(mixture, split="test", test_mode=True, pipeline=test_pipeline),
 )
 train_cfg = dict(max_epochs=6)
+optim_wrapper = dict(optimizer=dict(lr=1.2e-3))
+auto_scale_lr = dict(base_batch_size=8)
 del ssdd, mixture, train_pipeline, test_pipeline

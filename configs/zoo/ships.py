@@ -5,11 +5,12 @@ _base_ = "_model.py"
 prediction = dict(
     imagery="optical",
     gsd_range=(0.1, 10),
-    score_thr=0.5,
+    score_thr=0.55,
     pyramid=dict(enlarge_from_gsd=4, enlarge_below_length=20, enlargement=3, finest_gsd=0.1),
 )
+load_from = "bundled"
 tiles = dict(type="DOTADataset", data_root="dota_tiles")
-hrsc = dict(type="HRSCDataset", data_root="hrsc2016")
+hrsc = dict(type="HRSCDataset", data_root="hrsc2016", split="trainval")
 sentinel2 = dict(type="DOTADataset", data_root="sentinel2")
 coasts = dict(type="BackgroundDataset", data_root="coast")
 # Where ships-nano saw ships in the ship-free training images, by benchmarks/mine_false_alarms.py.
@@ -21,16 +22,19 @@ sources = dict(
     marinas=dict(
         dataset=tiles,
         images="with_objects",
-        weight=38,
+        weight=39,
         warp=dict(zoom=(0.35, 1, 1.8), focus=0.4, whole_from=0.7),
     ),
     hrsc=dict(
-        dataset=hrsc, weight=29, unlabelled_below=64, warp=dict(zoom=(0.12, 0.44, 0.8), focus=0.7)
+        dataset=hrsc, weight=30, unlabelled_below=64, warp=dict(zoom=(0.12, 0.45, 1.1), focus=0.7)
     ),
     sentinel2=dict(
-        dataset=sentinel2, weight=25, unlabelled_below=7, warp=dict(zoom=(1, 2, 3), focus=0.6)
+        dataset=sentinel2,
+        weight=16,
+        unlabelled_below=7,
+        warp=dict(zoom=(1.4, 2.7, 3.6), focus=0.45),
     ),
-    land=dict(dataset=tiles, images="without_objects", weight=9, warp=dict(zoom=(0.3, 1, 1.6))),
+    land=dict(dataset=tiles, images="without_objects", weight=10, warp=dict(zoom=(0.3, 1, 1.6))),
     coasts=dict(dataset=coasts, weight=4, warp=dict(zoom=(0.35, 1.1, 2.2))),
     mined_land=dict(dataset=tiles, weight=3, **mined),
     mined_coasts=dict(dataset=coasts, weight=3, **mined),
@@ -50,8 +54,11 @@ train_pipeline = [
         smooth=True,
         fills=(114, 114, 0),
         min_length=6,
-        max_objects=48,
-        each_part=[dict(type="RandomResolution", prob=0.3)],
+        max_objects=36,
+        each_part=[
+            dict(type="DrawBoats", sources=["sentinel2"]),
+            dict(type="RandomResolution", prob=0.3),
+        ],
     ),
     dict(type="RandomHSV", gains=(0.03, 0.6, 0.2)),
     dict(type="RandomBlur", prob=0.25),
@@ -69,11 +76,11 @@ test_pipeline = [
 ]
 mixture = dict(type="MixedDataset", data_root="data", metainfo=dict(classes=["ship"]))
 train_dataloader = dict(
-    batch_size=8,
+    batch_size=16,
     num_workers=0,
     sampler=dict(type="DefaultSampler", shuffle=True),
     dataset=dict(
-        mixture, sources=sources, split="train", samples_per_epoch=4400, pipeline=train_pipeline
+        mixture, sources=sources, split="train", samples_per_epoch=12800, pipeline=train_pipeline
     ),
 )
 test_dataloader = dict(

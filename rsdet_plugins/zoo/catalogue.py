@@ -67,33 +67,32 @@ _SHIPS = ShippedModel(
     imagery="optical",
     gsd_range=(0.1, 10),
     scores=(
-        "AP50 0.955 and AP75 0.715 on the DOTA tile subset's val",
-        "AP50 0.932 and AP75 0.839 on HRSC2016's 251-image test subset",
-        "AP25 0.33 and AP50 0.17 on two Sentinel-2 ports that it was not trained on",
+        "AP50 0.977 and AP75 0.778 on the DOTA tile subset's val",
+        "AP50 0.939 and AP75 0.859 on HRSC2016's 251-image test subset",
+        "AP25 0.47 and AP50 0.25 on two Sentinel-2 ports that it was not trained on",
     ),
-    data="1,261 tiles of DOTA-v1.0's train, HRSC2016's 435 train images, seven Sentinel-2 ports "
-    "and 93 coasts without ships. It started from ships-nano.",
+    data="1,261 tiles of DOTA-v1.0's train, HRSC2016's 616 trainval images, seven Sentinel-2 "
+    "ports with drawn boats added, and 93 coasts without ships. It started from ships-nano.",
     credit="DOTA by G.-S. Xia, X. Bai, J. Ding and others (CVPR 2018), in M. Mihajlovic's tiles of "
     f"iSAID by S. W. Zamir and others (2019). {_HRSC_CREDIT} Sentinel-2 labels by the authors of "
     "sen2ships; contains modified Copernicus Sentinel data (2022, 2023). Coasts from Kaggle's "
     '"Ships in Aerial Images".',
     terms="For research only. DOTA is for academic use, the tiles are under CC BY-NC 4.0, and "
     "HRSC2016 and the coasts state no licence that allows more.",
-    limits="At 10 m a pixel it misses most small ships, and in a full marina a fifth of the "
-    "boats. It has "
-    "seen few images between 1 and 10 m, and no infrared, night, ice or heavy cloud.",
+    limits="At 10 m a pixel it misses most faint boats, and can take a speck or a wake for one. It "
+    "has seen few images between 1 and 10 m, and no infrared, night, ice or heavy cloud.",
 )
 _SHIPS_SAR = ShippedModel(
     name="ships-sar",
     summary="Ships in radar pictures, and in rasters of amplitude, power or decibels.",
     imagery="radar",
     gsd_range=(1, 15),
-    scores=("AP50 0.920 and AP75 0.486 on SSDD's test split",),
+    scores=("AP50 0.954 and AP75 0.545 on SSDD's test split",),
     data="798 images of RBox-SSDD's training split, without those that are also test images. It "
-    "started from ships-nano.",
+    "started from ships.",
     credit="SSDD by J. Li, C. Qu and J. Shao (2017), in the release of T. Zhang and others (2021). "
-    + _HRSC_CREDIT,
-    terms="For research only, like ships-nano, from which it started.",
+    "The card of ships credits the data of its start.",
+    terms="For research only, like ships, from which it started.",
     limits="SSDD's images are small and mostly of open sea, so expect false alarms on land, and "
     "give a mask. It has not been scored on a whole radar scene.",
 )

@@ -9,9 +9,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import detections
+from support import build_model, detections
 
 from rsdet_plugins.cli import models
+from rsdet_plugins.compat.checkpoint_io import read_checkpoint
 from rsdet_plugins.engine.config import load_config
 from rsdet_plugins.engine.publishing import read_card
 from rsdet_plugins.errors import InputError
@@ -37,6 +38,16 @@ def test_a_shipped_file_is_small_and_is_what_its_entry_and_its_config_say(name):
     assert describe_range(own.gsd_range) == describe_range(entry.gsd_range)
     assert stored["config"].get("prediction") == cfg.get("prediction")
     assert stored["config"]["model"]["neck"] == cfg.model.neck
+
+
+@pytest.mark.parametrize(
+    ("config", "name"),
+    [*zip(MODELS, MODELS, strict=True), ("ships_finetune", "ships")],
+)
+def test_a_shipped_file_fills_the_whole_model_of_its_configs(config, name):
+    stored = read_checkpoint(find_model(name))["state_dict"]
+    wanted = build_model(config).state_dict()
+    assert {k: v.shape for k, v in stored.items()} == {k: v.shape for k, v in wanted.items()}
 
 
 def test_bundled_is_still_the_first_releases_weights():
