@@ -49,7 +49,8 @@ def parts_in_name(name):
         }
     model = name.split("_")[1] if name.startswith("rtdetr_") else name.split("_")[0]
     if model.startswith(("msrs-detr", "ships-nano")):
-        model = "timm-etb" if model == "ships-nano" else "fatnet-etb"
+        is_pretrained = model in ("ships-nano", "msrs-detr-obb-nano-fine")
+        model = "timm-etb" if is_pretrained else "fatnet-etb"
         model += "" if "nano" in name else "-s2"
     has = set(model.split("-"))
     is_timm = bool(has & {"timm", "hgnetv2", "r101"})
