@@ -16,11 +16,11 @@ from typing import Any
 import matplotlib
 import numpy as np
 import torch
-from PIL import Image
 from torch.utils._pytree import tree_map_only
 
 from rsdet_plugins.evaluation.scorer import score_detections
 from rsdet_plugins.formats import hrsc
+from rsdet_plugins.formats.images import image_size
 from rsdet_plugins.formats.records import Detections, Objects
 
 SIZE = 512
@@ -68,9 +68,8 @@ def write_yolo_folder(
         (folder / part / "train").mkdir(parents=True, exist_ok=True)
     for name, ships in truth.items():
         image = Path(images[name])
-        with Image.open(image) as opened:
-            # Ultralytics drops a whole image if a corner lies outside it.
-            rows = (ships.polygons / (opened.size * 4)).clip(0, 1)
+        # Ultralytics drops a whole image if a corner lies outside it.
+        rows = (ships.polygons / (image_size(image) * 4)).clip(0, 1)
         lines = ("0 " + " ".join(f"{value:.6f}" for value in row) + "\n" for row in rows)
         (folder / "labels" / "train" / f"{image.stem}.txt").write_text("".join(lines))
         shutil.copyfile(image, folder / "images" / "train" / image.name)

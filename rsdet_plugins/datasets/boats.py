@@ -8,6 +8,7 @@ from mmcv.transforms import BaseTransform
 from mmengine.registry import TRANSFORMS
 from numpy import random  # the training loop seeds it for each sample
 
+from rsdet_plugins.datasets.sensors import log_uniform
 from rsdet_plugins.errors import InputError
 
 Sample = dict[str, Any]
@@ -38,7 +39,7 @@ def _draw_boat(pixels: np.ndarray, boat: np.ndarray, zoom: float, has_wake: bool
     aside = dy * np.cos(heading) - dx * np.sin(heading)
 
     drawn = patch.astype(float)
-    contrast = np.exp(random.uniform(np.log(0.12), np.log(0.9)))
+    contrast = log_uniform(0.12, 0.9)
     if has_wake:
         astern = (-ahead).clip(0)
         spread = beam / 2 + astern * random.uniform(0, 0.08)
@@ -86,7 +87,7 @@ class DrawBoats(BaseTransform):
         for _ in range(self.tries if min(height, width) > 2 * clearing else 0):
             x, y = random.randint(clearing, (width - clearing, height - clearing))
             if _is_calm_water(pixels[y - clearing : y + clearing, x - clearing : x + clearing]):
-                length = np.exp(random.uniform(*np.log(self.lengths)))
+                length = log_uniform(*self.lengths)
                 beam = max(1.4, length / random.uniform(2.5, 5))  # the sensor blurs a thinner one
                 heading = random.uniform(0, 2 * np.pi)
                 boat = np.array([x, y, length, beam, heading])

@@ -15,7 +15,8 @@ from rsdet_plugins.formats.images import cv2
 Sample = dict[str, Any]
 
 
-def _log_uniform(low: float, high: float) -> float:
+def log_uniform(low: float, high: float) -> float:
+    """A random number between the two, whose logarithm is uniform."""
     return float(np.exp(random.uniform(np.log(low), np.log(high))))
 
 
@@ -141,8 +142,8 @@ class RandomTone(RandomPixels):
         self.cast = cast
 
     def changed(self, pixels: np.ndarray, sample: Sample) -> np.ndarray:
-        levels = np.linspace(0, 1, 256)[:, None] ** _log_uniform(*self.gamma)
-        gains = _log_uniform(*self.gain) * (1 + random.uniform(-self.cast, self.cast, 3))
+        levels = np.linspace(0, 1, 256)[:, None] ** log_uniform(*self.gamma)
+        gains = log_uniform(*self.gain) * (1 + random.uniform(-self.cast, self.cast, 3))
         levels = levels * gains + random.uniform(-self.offset, self.offset)
         return cv2.LUT(pixels, (255 * levels).clip(0, 255).round().astype(np.uint8)[None])
 
