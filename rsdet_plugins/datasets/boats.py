@@ -1,23 +1,20 @@
 """Draws small boats and their wakes on calm water, for imagery in which few are labelled."""
 
+import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
-from mmcv.transforms import BaseTransform
 from mmengine.registry import TRANSFORMS
 from numpy import random  # the training loop seeds it for each sample
 
+from rsdet_plugins.datasets.coarse import LABEL_MARGIN, ForSources, Sample
 from rsdet_plugins.datasets.sensors import log_uniform
-from rsdet_plugins.errors import InputError
 
-Sample = dict[str, Any]
 # Lengths are in the sensor's own pixels.
 _CLEARING = 7  # the calm water that a boat needs on each side
 _WAKE_REACH = 45
-_LABEL_MARGIN = 2.5  # people outline a blurred boat this much larger than it is
 _CALM = 3.5  # the most standard deviation of water, in gray levels
-_FOAM = np.array([255.0, 255.0, 240.0])  # BGR
+_FOAM = np.array([255.0, 255.0, 240.0], np.float32)  # BGR
 
 
 def _is_calm_water(patch: np.ndarray) -> bool:
@@ -29,16 +26,20 @@ def _is_calm_water(patch: np.ndarray) -> bool:
 
 def _draw_boat(pixels: np.ndarray, boat: np.ndarray, zoom: float, has_wake: bool) -> None:
     """Draws in place. `boat` is (cx, cy) in these pixels, length and beam, and the heading."""
-    cx, cy, length, beam, heading = boat
-    reach = zoom * (_WAKE_REACH if has_wake else length)
-    left, top = max(0, int(cx - reach)), max(0, int(cy - reach))
-    patch = pixels[top : int(cy + reach) + 1, left : int(cx + reach) + 1]
+    cx, cy, length, beam, heading = boat.tolist()
+    cos, sin = math.cos(heading), math.sin(heading)
+    # Only the box around its track, since drawing is a large share of a loader's time.
+    ends = zoom * np.array([length, -_WAKE_REACH if has_wake else -length])
+    track = (cx, cy) + ends[:, None] * (cos, sin)
+    left, top = (track.min(0) - zoom * _CLEARING).clip(0).astype(int)
+    right, bottom = (track.max(0) + zoom * _CLEARING).astype(int)
+    patch = pixels[top:bottom, left:right]
     y, x = np.ogrid[top : top + patch.shape[0], left : left + patch.shape[1]]
-    dx, dy = (x + 0.5 - cx) / zoom, (y + 0.5 - cy) / zoom
-    ahead = dx * np.cos(heading) + dy * np.sin(heading)
-    aside = dy * np.cos(heading) - dx * np.sin(heading)
+    dx, dy = ((x + 0.5 - cx) / zoom).astype(np.float32), ((y + 0.5 - cy) / zoom).astype(np.float32)
+    ahead = dx * cos + dy * sin
+    aside = dy * cos - dx * sin
 
-    drawn = patch.astype(float)
+    drawn = patch.astype(np.float32)
     contrast = log_uniform(0.12, 0.9)
     if has_wake:
         astern = (-ahead).clip(0)
@@ -46,15 +47,15 @@ def _draw_boat(pixels: np.ndarray, boat: np.ndarray, zoom: float, has_wake: bool
         fading = np.exp(-astern / random.uniform(3, _WAKE_REACH / 3)) * (ahead < 0)
         wake = random.uniform(0.35, 0.95) * contrast * fading * np.exp(-((aside / spread) ** 2))
         drawn += wake[..., None] * (_FOAM - drawn)
-    hull = contrast * np.exp(-((2 * ahead / length) ** 4) - (2 * aside / beam) ** 2)
+    hull = contrast * np.exp(-(np.square(2 * ahead / length) ** 2) - (2 * aside / beam) ** 2)
     paint = 255 - random.uniform(0, 1, 3) * random.choice([20, 20, 120])
-    drawn += hull[..., None] * (paint - drawn)
+    drawn += hull[..., None] * (paint.astype(np.float32) - drawn)
     patch[:] = drawn.round()
 
 
 @TRANSFORMS.register_module()
-class DrawBoats(BaseTransform):
-    """One of `RandomWarp`'s `each_part` steps. It adds boats of the first class, with their boxes.
+class DrawBoats(ForSources):
+    """Adds boats of the first class, with their boxes.
 
     Args:
         sources: The names of the `MixedDataset`'s sources whose images get boats.
@@ -70,17 +71,13 @@ class DrawBoats(BaseTransform):
         lengths: Sequence[float] = (3, 10),
         wakes: float = 0.7,
     ) -> None:
-        self.sources = sources
+        super().__init__(sources)
         self.tries = tries
         self.lengths = lengths
         self.wakes = wakes
 
-    def transform(self, results: Sample) -> Sample:
-        if "zoom" not in results or results["gt_bboxes"].size(-1) != 5:
-            raise InputError("DrawBoats belongs in the each_part of a RandomWarp of rotated boxes.")
-        if results["source"] not in self.sources:
-            return results
-        pixels, zoom = results["img"].copy(), results["zoom"]
+    def changes(self, sample: Sample) -> Sample:
+        pixels, zoom = sample["img"].copy(), sample["zoom"]
         height, width = pixels.shape[:2]
         clearing = max(1, round(zoom * _CLEARING))
         rows = []
@@ -92,12 +89,12 @@ class DrawBoats(BaseTransform):
                 heading = random.uniform(0, 2 * np.pi)
                 boat = np.array([x, y, length, beam, heading])
                 _draw_boat(pixels, boat, zoom, random.rand() < self.wakes)
-                rows.append([x, y, *zoom * (boat[2:4] + _LABEL_MARGIN), heading])
-        boxes = results["gt_bboxes"]
+                rows.append([x, y, *zoom * (boat[2:4] + LABEL_MARGIN), heading])
+        boxes = sample["gt_bboxes"]
         added = type(boxes)(np.array(rows, np.float32).reshape(-1, 5))
-        return results | dict(
+        return dict(
             img=pixels,
             gt_bboxes=boxes.cat([boxes, added]),
-            gt_bboxes_labels=np.pad(results["gt_bboxes_labels"], (0, len(rows))),
-            gt_ignore_flags=np.pad(results["gt_ignore_flags"], (0, len(rows))),
+            gt_bboxes_labels=np.pad(sample["gt_bboxes_labels"], (0, len(rows))),
+            gt_ignore_flags=np.pad(sample["gt_ignore_flags"], (0, len(rows))),
         )

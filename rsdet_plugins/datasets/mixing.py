@@ -12,7 +12,7 @@ from mmengine.registry import DATASETS
 
 from rsdet_plugins.datasets.augmenting import RandomWarp
 from rsdet_plugins.datasets.base import OrientedDataset
-from rsdet_plugins.datasets.boats import DrawBoats
+from rsdet_plugins.datasets.coarse import ForSources
 from rsdet_plugins.datasets.unlabelled import PER_IMAGE, PackPartlyLabelled
 from rsdet_plugins.errors import InputError
 from rsdet_plugins.formats.files import parsing
@@ -159,9 +159,10 @@ class MixedDataset(OrientedDataset):
         packs = any(isinstance(step, PackPartlyLabelled) for step in steps)
         warps = [step for step in steps if isinstance(step, RandomWarp)]
         for step in (step for warp in warps for step in warp.each_part.transforms):
-            if isinstance(step, DrawBoats) and (unknown := set(step.sources) - set(names)):
+            if isinstance(step, ForSources) and (unknown := set(step.sources) - set(names)):
                 raise InputError(
-                    f"DrawBoats names the source {min(unknown)}. There are {', '.join(names)}."
+                    f"{type(step).__name__} names the source {min(unknown)}. There are "
+                    f"{', '.join(names)}."
                 )
         for name, source in self.sources.items():
             if source.unlabelled_below and not packs:

@@ -20,6 +20,15 @@ def log_uniform(low: float, high: float) -> float:
     return float(np.exp(random.uniform(np.log(low), np.log(high))))
 
 
+def coarsened(pixels: np.ndarray, factor: float) -> np.ndarray:
+    """The image as a sensor with pixels `factor` times as large sees it, at its present size."""
+    height, width = pixels.shape[:2]
+    coarse_size = (max(1, round(width / factor)), max(1, round(height / factor)))
+    # Blurring and sampling is several times faster than averaging areas at an odd ratio.
+    coarse = cv2.resize(cv2.GaussianBlur(pixels, (0, 0), 0.3 * factor), coarse_size)
+    return cv2.resize(coarse, (width, height))
+
+
 def _typical_length(sample: Sample) -> float:
     """The median longer side of the sample's boxes in pixels, or infinity without any."""
     boxes = sample.get("gt_bboxes")
@@ -62,12 +71,7 @@ class RandomResolution(RandomPixels):
         most = min(self.most, _typical_length(sample) / self.min_length)
         if most <= 1:
             return pixels
-        factor = random.uniform(1, most)
-        height, width = pixels.shape[:2]
-        coarse_size = (max(1, round(width / factor)), max(1, round(height / factor)))
-        # Blurring and sampling is several times faster than averaging areas at an odd ratio.
-        coarse = cv2.resize(cv2.GaussianBlur(pixels, (0, 0), 0.3 * factor), coarse_size)
-        return cv2.resize(coarse, (width, height))
+        return coarsened(pixels, random.uniform(1, most))
 
 
 @TRANSFORMS.register_module()
