@@ -100,7 +100,7 @@ def crowded(name: str) -> None:
 def whole_run(name: str) -> None:
     """Times whole epochs, each with its validation and its checkpoints."""
     runner = build_runner(_shipped(name))
-    runner.keep_results("val", out_dir=f"{runner.work_dir}/val")
+    runner.keep_results("val", out_dir=f"{runner.work_dir}/val", defer_files=True)  # as train does
 
     class Epochs(Hook):
         clock: Clock | None = None

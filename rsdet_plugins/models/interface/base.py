@@ -56,7 +56,10 @@ class PaddedInterface(TensorInterface):
         if prepare._enable_normalize:
             mean, std = (x.flatten().expand(3).repeat(width) for x in (prepare.mean, prepare.std))
             rows = rows.sub_(mean).div_(std)
+        # Blending by 0 or 1 is as exact as filling by a mask, and a CPU vectorises it.
+        padding = rows.new_full((3 * width,), prepare.pad_value)
         is_below = torch.arange(height, device=images.device) >= sizes[:, :1]
         is_right = torch.arange(3 * width, device=images.device) >= 3 * sizes[:, 1:]
-        rows = rows.masked_fill_(is_below[:, :, None] | is_right[:, None], prepare.pad_value)
+        for is_padding in (is_below[:, :, None], is_right[:, None]):
+            rows = rows.lerp_(padding, is_padding.float())
         return self.model.extract_feat(rows.unflatten(2, (-1, 3)).permute(0, 3, 1, 2))

@@ -119,7 +119,9 @@ class CCFF(nn.Module):
             entered = _convolve_apart(block.enter, coarse, projection.conv, fine)
             bypassed = _convolve_apart(block.bypass, coarse, projection.conv, fine)
             return block.join(entered, bypassed)
-        enlarged = dense_gradient(self.upsample(coarse))
+        # On a GPU, autocast would widen the map to float32, and each reader narrow it again.
+        with torch.autocast("cuda", enabled=False):
+            enlarged = dense_gradient(self.upsample(coarse))
         if enlarged.shape[2:] != fine.shape[2:]:
             enlarged = enlarged[..., : fine.shape[2], : fine.shape[3]]
         return block(join_channels(enlarged, projection(fine)))
