@@ -16,6 +16,7 @@ from rsdet_plugins.engine.graphs.watch import ModelWatch
 from rsdet_plugins.models.fusing import fused_copy
 from rsdet_plugins.models.interface import StockInterface, tensor_interface
 from rsdet_plugins.models.padding import padded_count, stack_images
+from rsdet_plugins.ops.kernels import use_untried_kernels
 
 # A model misses objects well before they fill its queries or proposals, since several of those
 # land on each. So an image is crowded once this share of them has at least this score.
@@ -77,7 +78,8 @@ class Predictor:
     ) -> "Predictor":
         """For weights that will not change, which lets it run a fused copy of `model`."""
         if fast_paths:
-            model = fused_copy(model.eval())
+            for_kernels = use_untried_kernels(next(model.parameters())) and not compile
+            model = fused_copy(model.eval(), for_kernels=for_kernels)
             use_fast_forms(model)
         if compile:
             compile_networks(model)

@@ -23,12 +23,32 @@ from rsdet_plugins.compat.edits import first_hooked, is_plain
 from rsdet_plugins.compat.fast_forms.depthwise import FastDepthwise
 from rsdet_plugins.models.detr.head import RTDETRHead
 from rsdet_plugins.models.layers.conv import ConvNorm, RepConv
+from rsdet_plugins.ops.activations import Activation, add_bias_
 from rsdet_plugins.ops.norms import absorb_norm
 
 logger = logging.getLogger("rsdet")
 _CONVS = (nn.Conv2d, FastDepthwise)
+_ACTIVATIONS: dict[type, Activation] = {nn.ReLU: "relu", nn.SiLU: "silu"}
 _TRIAL_SIDE = 64
 _TOLERANCE = 0.01  # of a map's norm: far above rounding, also in TF32, and far below any edit
+
+
+class ConvActivation(nn.Conv2d):
+    """A convolution whose bias and activation are one kernel. A built Conv2d gets this class."""
+
+    shift: nn.Parameter  # its bias, under a name that the convolution itself does not read
+    activation: Activation
+
+    @classmethod
+    def convert(cls, conv: Any, activation: Activation) -> None:
+        """Changes a Conv2d with a bias in place."""
+        conv.__class__ = cls
+        conv.shift = conv.bias
+        conv.bias = None
+        conv.activation = activation
+
+    def forward(self, input: Tensor) -> Tensor:
+        return add_bias_(super().forward(input), self.shift, self.activation)
 
 
 class _Observer(TorchFunctionMode):
@@ -88,8 +108,8 @@ def _run_networks(model: Any, with_autocast: bool) -> list[Tensor]:
     return [leaf for leaf in tree_leaves(outputs) if isinstance(leaf, Tensor)]
 
 
-def _observe(model: nn.Module, with_autocast: bool) -> _Observer:
-    with _Observer() as observer:
+def _observe(model: nn.Module, with_autocast: bool, observer: _Observer | None = None) -> _Observer:
+    with observer or _Observer() as observer:
         outputs = _run_networks(model, with_autocast)
     observer.reads.update(map(id, outputs))
     return observer
@@ -113,28 +133,71 @@ def _absorb_norms(model: Any, spared: Callable[[str], bool]) -> None:
             kernel, bias = absorb_norm(conv.weight, conv.bias, norm)
             conv.weight.copy_(kernel)
             conv.bias = nn.Parameter(bias)
-            vars(norm)["is_absorbed"] = True
+            vars(norm)["is_absorbed"] = vars(conv)["has_absorbed_norm"] = True
         rest = nn.Sequential(*norm.children()) if any(norm.children()) else nn.Identity()
         model.set_submodule(name, rest.eval())
+
+
+def _absorb_activations(model: Any) -> None:
+    """Moves each ReLU or SiLU into its convolution, if the two work only with each other."""
+    seen = _Observer()
+    inputs: dict[nn.Module, list[int]] = defaultdict(list)
+    read_before: set[int] = set()
+
+    def note(activation: nn.Module, args: Any) -> None:
+        inputs[activation].append(id(args[0]))
+        if seen.reads[id(args[0])]:
+            read_before.add(id(args[0]))
+
+    activations = [module for module in model.modules() if is_plain(module, *_ACTIVATIONS)]
+    hooks = [activation.register_forward_pre_hook(note) for activation in activations]
+    _observe(model, with_autocast=False, observer=seen)
+    for hook in hooks:
+        hook.remove()
+    convs = {id(conv.weight): conv for conv in model.modules() if is_plain(conv, *_CONVS)}
+    absorbed = set()
+    for activation, tensors in inputs.items():
+        kernels = {seen.kernel_of.get(tensor) for tensor in tensors}
+        conv = convs.get(kernels.pop() or 0)
+        if (
+            kernels
+            or conv is None
+            or conv.bias is None
+            or seen.reads[id(conv.weight)] != len(tensors)
+        ):
+            continue
+        # Whoever reads a tensor after an activation in place gets its result anyway.
+        is_read_later = not activation.inplace and any(seen.reads[t] != 1 for t in tensors)
+        if read_before.isdisjoint(tensors) and not is_read_later:
+            ConvActivation.convert(conv, _ACTIVATIONS[type(activation)])
+            absorbed.add(activation)
+    for name, module in list(model.named_modules(remove_duplicate=False)):
+        if module in absorbed:
+            model.set_submodule(name, nn.Identity().eval())
+        elif is_plain(module, *_CONVS) and hasattr(module, "has_absorbed_norm"):
+            ConvActivation.convert(module, "none")
 
 
 def _narrow_weights(model: nn.Module) -> None:
     """Keeps in half precision those weights that autocast would convert again for every image."""
     seen = _observe(model, with_autocast=True)
     for layer in model.modules():
-        if is_plain(layer, *_CONVS, nn.Linear):
-            weights = list(layer.parameters())
+        if is_plain(layer, *_CONVS, ConvActivation, nn.Linear):
+            weights = [w for w in (layer.weight, layer.bias) if w is not None]
             if all(0 < seen.autocast_reads[id(w)] == seen.reads[id(w)] for w in weights):
                 layer.to(seen.autocast_dtype)
 
 
 @torch.no_grad()
-def fused_copy(model: nn.Module, spared: Callable[[str], bool] = lambda name: False) -> Any:
+def fused_copy(
+    model: nn.Module, spared: Callable[[str], bool] = lambda name: False, for_kernels: bool = False
+) -> Any:
     """A copy in eval mode, with BatchNorms and RepConv's branches inside their convolutions.
 
     Args:
         model: A detector in eval mode. It is not changed.
         spared: Given a BatchNorm's name, whether to leave it as it is.
+        for_kernels: Whether activations join their convolutions too, which pays only with Triton.
 
     Returns:
         The copy; or `model` itself if it has hooks, or if a copy does not compute the same.
@@ -148,6 +211,8 @@ def fused_copy(model: nn.Module, spared: Callable[[str], bool] = lambda name: Fa
             if is_plain(module, RepConv):
                 module.fuse()  # type: ignore[operator]
         _absorb_norms(fused, spared)
+        if for_kernels:
+            _absorb_activations(fused)
         for module in fused.modules():
             if is_plain(module, ConvNorm, RepConv) and is_plain(
                 module.activation, nn.SiLU, nn.ReLU

@@ -7,6 +7,7 @@ from support import random_boxes, reference_iou
 
 from rsdet_plugins.ops import roi_align, roi_align_rotated
 from rsdet_plugins.ops.assignment import best_objects, hungarian_match
+from rsdet_plugins.ops.gaussians import gaussian_similarity
 from rsdet_plugins.ops.padded_nms import suppress_sorted
 from rsdet_plugins.ops.pyramid_pooling import Pooling, pool_by_kernel, pool_every_level
 
@@ -14,7 +15,7 @@ DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 pytest.importorskip("triton")
 SCALE = 12 if DEVICE == "cuda" else 1  # the interpreter is slow
 
-from rsdet_plugins.ops.kernels import hungarian, overlap, suppression  # noqa: E402
+from rsdet_plugins.ops.kernels import activations, gaussians, hungarian, overlap, suppression  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # NumPy, on masked lanes
 
@@ -108,3 +109,28 @@ def test_pyramid_pooling_and_its_gradient(pool, width, ratio):
     weights = torch.randn_like(got)
     gradients = [torch.autograd.grad(pooled, levels, weights) for pooled in (got, expected)]
     torch.testing.assert_close(*gradients, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize(
+    "shapes", [((2, 9, 1), (2, 1, 9)), ((3, 7, 40), (7, 1)), ((1, 1, 1), (5,)), ((0, 3), (3,))]
+)
+def test_gaussian_similarity(shapes):
+    first, second = (boxes_of(shape, 5, seed, 60) for seed, shape in enumerate(shapes))
+    expected = gaussian_similarity(first.double(), second.double())
+    got = gaussians.gaussian_similarity(*on_device(first, second)).cpu()
+    torch.testing.assert_close(got.double(), expected, atol=1e-4, rtol=0)
+    assert not expected.numel() or expected.max() > 0.02
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+@pytest.mark.parametrize(
+    ("name", "layer"),
+    [("none", torch.nn.Identity), ("relu", torch.nn.ReLU), ("silu", torch.nn.SiLU)],
+)
+def test_bias_and_activation(name, layer, dtype):
+    torch.manual_seed(0)
+    maps, bias = torch.randn(2, 13, 11 * SCALE, 12).to(dtype), torch.randn(12).to(dtype)
+    maps[0, 0, 0, :3] = torch.tensor([torch.nan, 200, -200])
+    expected = layer()(maps.float() + bias.float()).permute(0, 3, 1, 2).to(dtype)
+    got = activations.add_bias_(*on_device(maps.permute(0, 3, 1, 2), bias), name)
+    torch.testing.assert_close(got.cpu(), expected, equal_nan=True)

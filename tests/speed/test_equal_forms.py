@@ -14,7 +14,7 @@ from torch import nn
 
 from rsdet_plugins.compat.fast_forms import use_fast_forms
 from rsdet_plugins.engine.precision import make_channels_last, set_precision
-from rsdet_plugins.models.fusing import fused_copy
+from rsdet_plugins.models.fusing import ConvActivation, fused_copy
 from rsdet_plugins.models.layers.etb import _TokenConv
 from rsdet_plugins.models.necks import ccff
 from rsdet_plugins.models.necks.efpn import LearnedUpsample
@@ -127,6 +127,43 @@ def test_a_norm_is_fused_only_if_nothing_else_reads_its_plain_convolution():
     fused, x = fused_copy(model).backbone, torch.randn(1, 3, 5, 5)
     assert [type(norm) for norm in fused.norms] == [nn.BatchNorm2d, nn.Identity, nn.BatchNorm2d]
     torch.testing.assert_close(fused(x), model.backbone(x))
+
+
+class Activated(nn.Module):
+    """Only the first and the last convolution have an activation to themselves."""
+
+    def __init__(self):
+        super().__init__()
+        self.convs = nn.ModuleList(nn.Conv2d(3, 3, 1) for _ in range(6))
+        self.own, self.tapped, self.shared = nn.SiLU(), nn.ReLU(), nn.ReLU()
+        self.late, self.in_place = nn.ReLU(inplace=True), nn.ReLU(inplace=True)
+
+    def forward(self, x):
+        x = self.convs[1](self.own(self.convs[0](x)))
+        x = self.shared(self.convs[2](self.tapped(x) + x))
+        x = self.convs[4](self.shared(self.convs[3](x)))
+        x = self.convs[5](x.sin() + self.late(x))
+        return self.in_place(x) * x
+
+
+def test_an_activation_joins_its_convolution_only_if_nothing_else_reads_that(device):
+    model = shake(nn.ModuleDict(dict(backbone=Activated())), 0.5).eval().to(device)
+    make_channels_last(model)
+    fused, x = fused_copy(model, for_kernels=True).backbone, torch.randn(1, 3, 5, 5, device=device)
+    assert [n for n, conv in enumerate(fused.convs) if type(conv) is ConvActivation] == [0, 5]
+    torch.testing.assert_close(fused(x), model.backbone(x), atol=2e-3, rtol=2e-3)
+
+
+@pytest.mark.parametrize("kind", ["rsdb-net", "oriented-detr"])
+def test_a_detector_with_its_activations_joined(device, kind):
+    model, images = small_model(kind, device).eval(), torch.rand(2, 3, 64, 96, device=device)
+    fused = fused_copy(model, for_kernels=True)
+    assert {"none", "relu" if kind == "rsdb-net" else "silu"} == {
+        layer.activation for layer in fused.modules() if type(layer) is ConvActivation
+    }
+    with torch.no_grad():
+        pairs = zip(fused.extract_feat(images), model.extract_feat(images), strict=True)
+        assert all((got - plain).norm() < 0.02 * plain.norm() for got, plain in pairs)
 
 
 @pytest.mark.parametrize("rows", [[2, 0, 2], [True, False, True], []])

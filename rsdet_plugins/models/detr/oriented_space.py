@@ -10,6 +10,7 @@ from torch.nn import functional as F
 
 from rsdet_plugins.models.detr.box_space import BoxSpace
 from rsdet_plugins.ops import diff_iou_rotated_2d
+from rsdet_plugins.ops.gaussians import gaussian_similarity
 
 _ANCHOR_CELLS = 4  # an anchor's side
 _MIN_SIDE, _MAX_SIDE = 0.5, 2.0**14
@@ -37,12 +38,6 @@ def shape_code(boxes: Tensor) -> Tensor:
     elongation = (log_w - log_h) / 2
     code = (log_w + log_h) / 2, elongation * double.cos(), elongation * double.sin()
     return torch.stack(code, -1)
-
-
-def _covariance(boxes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    along, across, double = boxes[..., 2] ** 2 / 12, boxes[..., 3] ** 2 / 12, 2 * boxes[..., 4]
-    mean, spread = (along + across) / 2, (along - across) / 2
-    return mean + spread * double.cos(), mean - spread * double.cos(), spread * double.sin()
 
 
 class OrientedSpace(BoxSpace):
@@ -111,10 +106,4 @@ class OrientedSpace(BoxSpace):
         return iou, 1 - iou
 
     def similarity(self, first: Tensor, second: Tensor) -> Tensor:
-        """One less the Hellinger distance of two Gaussians with the boxes' moments."""
-        xx, yy, xy = (a + b for a, b in zip(_covariance(first), _covariance(second), strict=True))
-        dx, dy = first[..., 0] - second[..., 0], first[..., 1] - second[..., 1]
-        least = first[..., 2] * first[..., 3] / 6 * (second[..., 2] * second[..., 3] / 6)
-        determinant = (xx * yy - xy * xy).maximum(least)  # rounding could take it lower
-        apart = (yy * dx * dx + xx * dy * dy - 2 * xy * dx * dy).relu() / (4 * determinant)
-        return 1 - (1 - (least / determinant).sqrt() * (-apart).exp()).relu().sqrt()
+        return gaussian_similarity(first, second)
