@@ -16,7 +16,7 @@ from rsdet_plugins.engine.graphs.watch import ModelWatch
 from rsdet_plugins.models.fusing import fused_copy
 from rsdet_plugins.models.interface import StockInterface, tensor_interface
 from rsdet_plugins.models.padding import padded_count, stack_images
-from rsdet_plugins.ops.kernels import use_untried_kernels
+from rsdet_plugins.ops.kernels import use_kernels
 
 # A model misses objects well before they fill its queries or proposals, since several of those
 # land on each. So an image is crowded once this share of them has at least this score.
@@ -78,7 +78,7 @@ class Predictor:
     ) -> "Predictor":
         """For weights that will not change, which lets it run a fused copy of `model`."""
         if fast_paths:
-            for_kernels = use_untried_kernels(next(model.parameters())) and not compile
+            for_kernels = use_kernels(next(model.parameters())) and not compile
             model = fused_copy(model.eval(), for_kernels=for_kernels)
             use_fast_forms(model)
         if compile:

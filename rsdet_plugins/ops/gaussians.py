@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from rsdet_plugins.ops.kernels import use_untried_kernels
+from rsdet_plugins.ops.kernels import use_kernels
 
 
 def _covariance(boxes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -18,7 +18,7 @@ def gaussian_similarity(first: Tensor, second: Tensor) -> Tensor:
     Both are (..., 5) boxes, as (cx, cy, w, h, radians), and broadcast against each other.
     """
     is_eager = not (torch.compiler.is_compiling() or first.requires_grad or second.requires_grad)
-    if is_eager and first.dtype == second.dtype == torch.float32 and use_untried_kernels(first):
+    if is_eager and first.dtype == second.dtype == torch.float32 and use_kernels(first):
         from rsdet_plugins.ops.kernels import gaussians
 
         if max(first.ndim, second.ndim) <= gaussians.AXES + 1:

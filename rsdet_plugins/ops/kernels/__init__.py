@@ -33,8 +33,3 @@ def use_kernels(tensor: Tensor) -> bool:
     if not tensor.is_cuda or os.environ.get("RSDET_TRITON") == "0":
         return False
     return _triton_works(tensor.device)
-
-
-def use_untried_kernels(tensor: Tensor) -> bool:
-    """The same for the kernels that have not yet run on a GPU, which need `RSDET_TRITON=all`."""
-    return os.environ.get("RSDET_TRITON") == "all" and use_kernels(tensor)
