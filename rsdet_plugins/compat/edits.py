@@ -82,10 +82,12 @@ def has_user_hooks(module: nn.Module) -> bool:
     return False
 
 
-@torch.compiler.assume_constant_result
 def is_plain(part: Any, *types: type) -> bool:
-    """Whether `part` is exactly one of `types`, with no patched method and no hook."""
-    if type(part) not in types or user_methods(part):
+    """Whether `part` is exactly one of `types`, with no patched method and no hook.
+
+    torch.compile cannot trace that check, so it gets every module as written.
+    """
+    if torch.compiler.is_dynamo_compiling() or type(part) not in types or user_methods(part):
         return False
     return not (isinstance(part, nn.Module) and has_user_hooks(part))
 

@@ -5,6 +5,7 @@ import torch
 from speed_support import assert_same_detections, padded_losses, ship_batch, small_model
 
 from rsdet_plugins.compat.fast_forms import use_fast_forms
+from rsdet_plugins.compat.fast_forms.depthwise import FastDepthwise
 from rsdet_plugins.engine.compiling import compile_networks
 from rsdet_plugins.engine.predicting import Predictor
 
@@ -36,3 +37,12 @@ def test_each_network_is_traced_as_one_graph(kind, graphs):
         for weight in (*eager.backbone.parameters(), *compiled.backbone.parameters()):
             weight.data.mul_(1.05)
     assert len(traced) == 2 * graphs
+
+
+def test_the_compiler_gets_a_fast_form_as_the_stock_module(monkeypatch):
+    """torch 2.11 cannot even pass a module to the check for edits."""
+    conv, x = torch.nn.Conv2d(4, 4, 5, groups=4), torch.rand(1, 4, 8, 8)
+    expected, model = conv(x), torch.nn.Sequential(conv)
+    assert use_fast_forms(model)
+    monkeypatch.setattr(FastDepthwise, "fast_forward", lambda self, x: x)
+    torch.testing.assert_close(torch.compile(model, backend="eager", fullgraph=True)(x), expected)

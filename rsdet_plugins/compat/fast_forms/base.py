@@ -42,11 +42,7 @@ class FastForm(nn.Module):
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """The fast form, unless the module has been edited since it got this class."""
-        if _is_still_covered(self):
+        # torch.compile cannot trace the check, and joins the stock form's kernels itself.
+        if not (torch.compiler.is_dynamo_compiling() or user_methods(self)) and self.covers(self):
             return self.fast_forward(*args, **kwargs)
         return self.stock_class().forward(self, *args, **kwargs)
-
-
-@torch.compiler.assume_constant_result
-def _is_still_covered(module: FastForm) -> bool:
-    return not user_methods(module) and module.covers(module)
