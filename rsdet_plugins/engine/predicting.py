@@ -20,7 +20,7 @@ from rsdet_plugins.ops.kernels import use_kernels
 
 # A model misses objects well before they fill its queries or proposals, since several of those
 # land on each. So an image is crowded once this share of them has at least this score.
-_CROWDED_SHARE, _CROWDED_SCORE = 1 / 3, 0.3
+_CROWDED_SHARE, _CROWDED_SCORE = 1 / 5, 0.3
 _GROWTH, _AMPLE_ROOM = 4, 1500
 
 

@@ -142,9 +142,10 @@ def test_only_a_crowded_image_gets_more_room():
 
         return with_room_for_crowds(detect(1), 100, detect)
 
-    assert [(len(x.scores), x.labels[0]) for x in map(finder, (30, 90, 176))] == [
-        (30, 1),
-        (90, 4),
+    assert [(len(x.scores), x.labels[0]) for x in map(finder, (20, 21, 80, 176))] == [
+        (20, 1),
+        (21, 4),
+        (80, 4),
         (176, 16),
     ]
 
