@@ -17,6 +17,7 @@ import torch
 from yolo_obb import import_yolo, run_in_bf16
 
 from rsdet_plugins import Detector
+from rsdet_plugins.cli.allocator import reuse_freed_memory
 
 sys.path.append(str(Path(__file__).parents[1]))
 from mosaics import write_mosaic
@@ -51,6 +52,7 @@ def main() -> None:
     parser.add_argument("--side", type=int, default=5000)
     parser.add_argument("--repeats", type=int, default=3)
     args = parser.parse_args()
+    reuse_freed_memory()  # as `rsdet predict` does; it serves both sides
     threads = torch.get_num_threads()
     with tempfile.TemporaryDirectory() as folder:
         scene = Path(folder, "scene.tif")

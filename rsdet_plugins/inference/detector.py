@@ -38,6 +38,8 @@ from rsdet_plugins.zoo.notices import range_notices
 
 logger = logging.getLogger("rsdet")
 _PIXELS_A_BATCH = {False: 2**20, True: 2**22}  # by whether the model is on a GPU
+# So small a model spends much of a window's time in calls, which a batch shares.
+_LIGHT_WEIGHTS, _LIGHT_BATCH = 5 * 10**6, 4
 
 
 class Detector:
@@ -86,12 +88,14 @@ class Detector:
             card = self.backend.card
             precision = "fp32"
             users_code = ""
+            is_light = False
         else:
             module, card = load_model(self.path, device, precision)
             if precision == "auto":
                 precision = auto_precision(module)
             self.backend = TorchBackend.of(module, compile=compile)
             users_code = user_code.fingerprint(card["config"]["model"])
+            is_light = sum(weight.numel() for weight in module.parameters()) <= _LIGHT_WEIGHTS
         self.card = ModelCard.of(card)
         self.classes = self.card.classes
         self.spec = self.card.spec
@@ -99,7 +103,7 @@ class Detector:
         size = self.spec.window_size
         self._predict: Predict = AugmentedBackend(self.backend, size) if tta else self.backend
         fitting = _PIXELS_A_BATCH[self.backend.on_gpu] // (size[0] * size[1])
-        self.batch_size = batch_size or max(1, fitting)
+        self.batch_size = batch_size or max(_LIGHT_BATCH if is_light else 1, fitting)
         # All in the model that decides a result, as JSON gives it back.
         self.settings = dict(
             model=content_digest(self.path),

@@ -161,3 +161,8 @@ def test_the_bundled_model_finds_ships_at_half_and_twice_the_scale(real_data, zo
         )
         found, ships, alarms = found + hits, ships + len(truth), alarms + len(result) - hits
     assert found > 0.8 * ships and alarms < 0.3 * ships
+
+
+def test_a_light_model_gets_several_windows_at_once_on_a_cpu():
+    assert Detector(device="cpu").batch_size == 4
+    assert Detector(device="cpu", batch_size=1).batch_size == 1
