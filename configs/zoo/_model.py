@@ -25,18 +25,18 @@ model = dict(
         heads=4,
         points=2,
         ffn_channels=256,
-        num_queries=120,
+        num_queries=180,
         denoising_queries=20,
         rival_prior=4,
         box_grid=(9, 5),
         loss_weights=(1, 1, 2),
         cost_weights=(2, 1, 4),
     ),
-    test_cfg=dict(num_queries=400),
+    test_cfg=dict(num_queries=128),
 )
 optim_wrapper = dict(
     optimizer=dict(lr=2e-3), paramwise_cfg=dict(custom_keys=dict(backbone=dict(lr_mult=0.5)))
 )
-auto_scale_lr = dict(base_batch_size=16)
+auto_scale_lr = dict(base_batch_size=64)
 test_evaluator = dict(type="DOTAMetric")
 test_cfg = dict(type="TestLoop")

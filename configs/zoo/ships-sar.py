@@ -3,7 +3,7 @@ _base_ = "_model.py"
 
 # How `rsdet predict` is to use the trained model. Its published file stores this.
 prediction = dict(
-    imagery="radar", gsd_range=(1, 15), score_thr=0.45, pyramid=dict(smallest=256, finest_gsd=1)
+    imagery="radar", gsd_range=(1, 15), score_thr=0.45, pyramid=dict(smallest=768, finest_gsd=1)
 )
 load_from = "ships"
 model = dict(bbox_head=dict(num_queries=40), test_cfg=dict(num_queries=100))
@@ -15,13 +15,14 @@ train_pipeline = [
     dict(type="KeepInMemory"),
     dict(
         type="RandomWarp",
-        size=(224, 224),
-        zoom=(0.45, 1, 1.8),
+        size=(288, 288),
+        zoom=(0.6, 1.5, 2.5),
         turn="any",
         mosaic=0.6,
         focus=0.7,
         roam=True,
-        stages=[dict(epoch=6, size=(320, 320), zoom=(0.5, 1.05, 1.7))],
+        # The end shows long ships whole, and sidelobes along the picture's axes, as a radar does.
+        stages=[dict(epoch=11, size=(384, 384), turn="right_angles", mosaic=0.3)],
         smooth=True,
         fills=(0, 0, 114),
         min_length=4,
@@ -42,10 +43,10 @@ test_pipeline = [
 ]
 mixture = dict(type="MixedDataset", data_root="data", sources=dict(ssdd=dict(dataset=ssdd)))
 train_dataloader = dict(
-    batch_size=8,
+    batch_size=16,
     num_workers=0,
     sampler=dict(type="DefaultSampler", shuffle=True),
-    dataset=dict(mixture, split="train", samples_per_epoch=5600, pipeline=train_pipeline),
+    dataset=dict(mixture, split="trainval", samples_per_epoch=11200, pipeline=train_pipeline),
 )
 test_dataloader = dict(
     batch_size=1,
@@ -53,7 +54,7 @@ test_dataloader = dict(
     sampler=dict(type="DefaultSampler", shuffle=False),
     dataset=dict(mixture, split="test", test_mode=True, pipeline=test_pipeline),
 )
-train_cfg = dict(max_epochs=6)
-optim_wrapper = dict(optimizer=dict(lr=1.2e-3))
-auto_scale_lr = dict(base_batch_size=8)
+train_cfg = dict(max_epochs=12)
+optim_wrapper = dict(optimizer=dict(lr=1.5e-3))
+auto_scale_lr = dict(base_batch_size=16)
 del ssdd, mixture, train_pipeline, test_pipeline

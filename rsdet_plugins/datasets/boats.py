@@ -40,7 +40,7 @@ def _draw_boat(pixels: np.ndarray, boat: np.ndarray, zoom: float, has_wake: bool
     aside = dy * cos - dx * sin
 
     drawn = patch.astype(np.float32)
-    contrast = log_uniform(0.12, 0.9)
+    contrast = log_uniform(0.2, 0.9)
     if has_wake:
         astern = (-ahead).clip(0)
         spread = beam / 2 + astern * random.uniform(0, 0.08)

@@ -67,29 +67,29 @@ _SHIPS = ShippedModel(
     imagery="optical",
     gsd_range=(0.1, 10),
     scores=(
-        "AP50 0.977 and AP75 0.778 on the DOTA tile subset's val",
-        "AP50 0.939 and AP75 0.859 on HRSC2016's 251-image test subset",
-        "AP25 0.47 and AP50 0.25 on two Sentinel-2 ports that it was not trained on",
+        "AP50 0.981 and AP75 0.854 on the DOTA tile subset's val",
+        "AP50 0.967 and AP75 0.921 on HRSC2016's 251-image test subset",
+        "AP25 0.51 and AP50 0.37 on two Sentinel-2 ports that it was not trained on",
     ),
     data="1,261 tiles of DOTA-v1.0's train, HRSC2016's 616 trainval images, seven Sentinel-2 "
-    "ports with drawn boats added, and 93 coasts without ships. It started from ships-nano.",
+    "ports with drawn boats and clouds, and 93 coasts without ships. It started from ships-nano.",
     credit="DOTA by G.-S. Xia, X. Bai, J. Ding and others (CVPR 2018), in M. Mihajlovic's tiles of "
     f"iSAID by S. W. Zamir and others (2019). {_HRSC_CREDIT} Sentinel-2 labels by the authors of "
     "sen2ships; contains modified Copernicus Sentinel data (2022, 2023). Coasts from Kaggle's "
     '"Ships in Aerial Images".',
     terms="For research only. DOTA is for academic use, the tiles are under CC BY-NC 4.0, and "
     "HRSC2016 and the coasts state no licence that allows more.",
-    limits="At 10 m a pixel it misses most faint boats, and can take a speck or a wake for one. It "
-    "has seen few images between 1 and 10 m, and no infrared, night, ice or heavy cloud.",
+    limits="At 10 m a pixel it misses most dark ships at a quay, and can take a speck for a boat. "
+    "It has seen few images between 1 and 10 m, and no infrared, night, ice or heavy cloud.",
 )
 _SHIPS_SAR = ShippedModel(
     name="ships-sar",
     summary="Ships in radar pictures, and in rasters of amplitude, power or decibels.",
     imagery="radar",
     gsd_range=(1, 15),
-    scores=("AP50 0.954 and AP75 0.545 on SSDD's test split",),
-    data="798 images of RBox-SSDD's training split, without those that are also test images. It "
-    "started from ships.",
+    scores=("AP50 0.974 and AP75 0.648 on SSDD's test split",),
+    data="916 images of RBox-SSDD's training split, without those that are also test images. It "
+    "started from version 0.3.0's ships.",
     credit="SSDD by J. Li, C. Qu and J. Shao (2017), in the release of T. Zhang and others (2021). "
     "The card of ships credits the data of its start.",
     terms="For research only, like ships, from which it started.",
