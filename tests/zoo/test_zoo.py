@@ -11,12 +11,15 @@ import numpy as np
 import pytest
 from support import build_model, detections
 
+from rsdet_plugins import Detector
 from rsdet_plugins.cli import models
 from rsdet_plugins.compat.checkpoint_io import read_checkpoint
 from rsdet_plugins.engine.config import load_config
 from rsdet_plugins.engine.publishing import read_card
 from rsdet_plugins.errors import InputError
+from rsdet_plugins.formats.dota import read_labels
 from rsdet_plugins.geo.sources import open_scene
+from rsdet_plugins.geometry.overlap import polygon_overlaps
 from rsdet_plugins.zoo import MODELS, find_model
 from rsdet_plugins.zoo.card import ModelCard
 from rsdet_plugins.zoo.catalogue import describe_range
@@ -48,6 +51,17 @@ def test_a_shipped_file_fills_the_whole_model_of_its_configs(config, name):
     stored = read_checkpoint(find_model(name))["state_dict"]
     wanted = build_model(config).state_dict()
     assert {k: v.shape for k, v in stored.items()} == {k: v.shape for k, v in wanted.items()}
+
+
+@pytest.mark.slow
+def test_the_default_model_finds_the_boats_of_a_full_marina(real_data):
+    scene, labels = (
+        next((real_data / "dota/val" / part).glob("P0706.*")) for part in ("images", "labelTxt")
+    )
+    objects = read_labels(labels)
+    ships = objects.polygons[objects.names == "ship"]
+    is_match = polygon_overlaps(ships, Detector()(scene).polygons.reshape(-1, 8)) >= 0.5
+    assert is_match.any(1).mean() >= 0.95 and is_match.any(0).mean() >= 0.9
 
 
 def test_bundled_is_still_the_first_releases_weights():
