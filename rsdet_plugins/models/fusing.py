@@ -115,31 +115,49 @@ def _observe(model: nn.Module, with_autocast: bool, observer: _Observer | None =
     return observer
 
 
-def _absorb_norms(model: Any, spared: Callable[[str], bool]) -> None:
-    """Moves each BatchNorm into its convolution, if the two work only with each other."""
+def _convs_by_kernel(model: nn.Module) -> dict[int, Any]:
+    return {id(conv.weight): conv for conv in model.modules() if is_plain(conv, *_CONVS)}
+
+
+def _only_source(seen: _Observer, convs: dict[int, Any], tensors: list[int]) -> Any:
+    """The convolution that made all of `tensors` and nothing else, or None."""
+    kernels = {seen.kernel_of.get(tensor) for tensor in tensors}
+    conv = convs.get(kernels.pop() or 0) if len(kernels) == 1 else None
+    return conv if conv is not None and seen.reads[id(conv.weight)] == len(tensors) else None
+
+
+def _absorb_norms(model: Any, spared: Callable[[str], bool]) -> set[nn.Module]:
+    """Moves each BatchNorm into its convolution, if the two work only with each other.
+
+    Returns those convolutions.
+    """
     seen = _observe(model, with_autocast=False)
-    convs = {id(conv.weight): conv for conv in model.modules() if is_plain(conv, *_CONVS)}
+    convs = _convs_by_kernel(model)
+    changed: set[nn.Module] = set()
     for name, norm in list(model.named_modules(remove_duplicate=False)):
         if not is_plain(norm, nn.BatchNorm2d, BatchNormAct2d) or norm.training or spared(name):
             continue
         inputs = seen.normalised.get(id(norm.running_mean), [])
-        kernels = {seen.kernel_of.get(tensor) for tensor in inputs}
-        if len(kernels) != 1 or (conv := convs.get(kernels.pop() or 0)) is None:
+        conv = _only_source(seen, convs, inputs)
+        if conv is None or seen.reads[id(norm.running_mean)] != len(inputs):
             continue
-        uses = seen.reads[id(conv.weight)], seen.reads[id(norm.running_mean)]
-        if set(uses) != {len(inputs)} or any(seen.reads[tensor] != 1 for tensor in inputs):
+        if any(seen.reads[tensor] != 1 for tensor in inputs):
             continue
-        if not hasattr(norm, "is_absorbed"):  # a layer may stand under two names
+        if conv not in changed:  # a layer may stand under two names
             kernel, bias = absorb_norm(conv.weight, conv.bias, norm)
             conv.weight.copy_(kernel)
             conv.bias = nn.Parameter(bias)
-            vars(norm)["is_absorbed"] = vars(conv)["has_absorbed_norm"] = True
+            changed.add(conv)
         rest = nn.Sequential(*norm.children()) if any(norm.children()) else nn.Identity()
         model.set_submodule(name, rest.eval())
+    return changed
 
 
-def _absorb_activations(model: Any) -> None:
-    """Moves each ReLU or SiLU into its convolution, if the two work only with each other."""
+def _absorb_activations(model: Any, normalised: set[nn.Module]) -> None:
+    """Moves each ReLU or SiLU into its convolution, if the two work only with each other.
+
+    The `normalised` convolutions get the kernel for their bias even without one.
+    """
     seen = _Observer()
     inputs: dict[nn.Module, list[int]] = defaultdict(list)
     read_before: set[int] = set()
@@ -154,17 +172,11 @@ def _absorb_activations(model: Any) -> None:
     _observe(model, with_autocast=False, observer=seen)
     for hook in hooks:
         hook.remove()
-    convs = {id(conv.weight): conv for conv in model.modules() if is_plain(conv, *_CONVS)}
+    convs = _convs_by_kernel(model)
     absorbed = set()
     for activation, tensors in inputs.items():
-        kernels = {seen.kernel_of.get(tensor) for tensor in tensors}
-        conv = convs.get(kernels.pop() or 0)
-        if (
-            kernels
-            or conv is None
-            or conv.bias is None
-            or seen.reads[id(conv.weight)] != len(tensors)
-        ):
+        conv = _only_source(seen, convs, tensors)
+        if conv is None or conv.bias is None:
             continue
         # Whoever reads a tensor after an activation in place gets its result anyway.
         is_read_later = not activation.inplace and any(seen.reads[t] != 1 for t in tensors)
@@ -174,7 +186,7 @@ def _absorb_activations(model: Any) -> None:
     for name, module in list(model.named_modules(remove_duplicate=False)):
         if module in absorbed:
             model.set_submodule(name, nn.Identity().eval())
-        elif is_plain(module, *_CONVS) and hasattr(module, "has_absorbed_norm"):
+        elif is_plain(module, *_CONVS) and module in normalised:
             ConvActivation.convert(module, "none")
 
 
@@ -210,9 +222,9 @@ def fused_copy(
         for module in list(fused.modules()):
             if is_plain(module, RepConv):
                 module.fuse()  # type: ignore[operator]
-        _absorb_norms(fused, spared)
+        normalised = _absorb_norms(fused, spared)
         if for_kernels:
-            _absorb_activations(fused)
+            _absorb_activations(fused, normalised)
         for module in fused.modules():
             if is_plain(module, ConvNorm, RepConv) and is_plain(
                 module.activation, nn.SiLU, nn.ReLU
