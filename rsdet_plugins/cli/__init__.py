@@ -47,6 +47,13 @@ def parse_command(argv: Sequence[str] | None) -> argparse.Namespace:
     return parser.parse_args(argv)
 
 
+def _leave_process_group() -> None:
+    """Under torchrun. The group's threads can abort a process that exits while they still run."""
+    distributed = sys.modules.get("torch.distributed")  # most commands never import it
+    if distributed and distributed.is_available() and distributed.is_initialized():
+        distributed.destroy_process_group()
+
+
 def run_command(args: argparse.Namespace) -> int:
     """Run a parsed command, and return its exit code."""
     if args.runs_a_model:
@@ -57,7 +64,9 @@ def run_command(args: argparse.Namespace) -> int:
     for name in getattr(args, "imports", ()):
         hide_stack_warnings()
         user_code.import_module(name)
-    return args.run(args) or 0
+    code = args.run(args) or 0
+    _leave_process_group()
+    return code
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -1,5 +1,6 @@
 """Whole commands in processes of their own: under torchrun, and on a terminal."""
 
+import argparse
 import json
 import os
 import pty
@@ -12,9 +13,11 @@ import time
 
 import numpy as np
 import pytest
+import torch
 from support import NARROW, logged, short_run, write_scene
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from rsdet_plugins.cli import run_command
 from rsdet_plugins.engine.hooks.records import read_metrics
 from rsdet_plugins.formats.predictions import read_predictions
 
@@ -122,3 +125,13 @@ def test_terminal_gets_a_progress_bar(harbours, tmp_path):
     assert re.search(r"Epoch 2/2 .* \d/8 loss \d\.\d+, [\d.]+ images/s \d:\d\d:\d\d left", text)
     assert "VOC07 AP50" in text
     assert " eta: " not in text
+
+
+def test_a_command_leaves_the_process_group_that_it_joined():
+    def join(_):
+        torch.distributed.init_process_group(
+            "gloo", store=torch.distributed.HashStore(), rank=0, world_size=1
+        )
+
+    assert run_command(argparse.Namespace(run=join, runs_a_model=False)) == 0
+    assert not torch.distributed.is_initialized()
