@@ -10,6 +10,7 @@ from mmcv.transforms import BaseTransform, Compose
 from mmengine.registry import TRANSFORMS
 from numpy import random  # the training loop seeds it for each sample
 
+from rsdet_plugins.datasets.frames import IDENTITY, Frame, Patch, moved, zoom_of
 from rsdet_plugins.datasets.unlabelled import PER_BOX, PER_IMAGE, unlabelled_length
 from rsdet_plugins.errors import InputError
 from rsdet_plugins.formats.images import cv2
@@ -19,23 +20,13 @@ FILL = 114
 _MIN_SIDE = 2
 _MIN_AREA_LEFT = 0.1
 _MIN_LENGTH_LEFT = 0.25
-_HALVE_BELOW = 0.6  # the zoom under which bilinear sampling begins to skip pixels
-_IDENTITY = np.eye(2, 3)
 Sample = dict[str, Any]
-
-
-def _moved(points: np.ndarray, matrix: np.ndarray) -> np.ndarray:
-    return points @ matrix[:, :2].T + matrix[:, 2]
-
-
-def _zoom_of(matrix: np.ndarray) -> float:
-    return float(np.hypot(matrix[0, 0], matrix[1, 0]))
 
 
 def _warp_horizontal(
     boxes: np.ndarray, matrix: np.ndarray, size: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    corners = _moved(bounds_to_polygons(boxes).reshape(-1, 2), matrix)
+    corners = moved(bounds_to_polygons(boxes).reshape(-1, 2), matrix)
     whole = polygon_bounds(corners.reshape(-1, 8))
     clipped = whole.clip(0, np.tile(size, 2))
     before, after = (bounds[:, 2:] - bounds[:, :2] for bounds in (whole, clipped))
@@ -46,12 +37,12 @@ def _warp_rotated(
     boxes: np.ndarray, matrix: np.ndarray, size: np.ndarray, whole_from: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """A box that the frame cuts keeps its width and direction, and ends where its axis leaves."""
-    zoom = _zoom_of(matrix)
+    zoom = zoom_of(matrix)
     length = zoom * boxes[:, 2:4].max(1)
     width = zoom * boxes[:, 2:4].min(1)
     angle = boxes[:, 4] + np.arctan2(matrix[1, 0], matrix[0, 0])
     angle += (boxes[:, 2] < boxes[:, 3]) * np.pi / 2
-    centre = _moved(boxes[:, :2], matrix)
+    centre = moved(boxes[:, :2], matrix)
     axis = np.stack([np.cos(angle), np.sin(angle)], 1)
     crossings = np.stack([-centre, size - centre]) / np.where(np.abs(axis) < 1e-9, 1e-9, axis)
     start = np.maximum(crossings.min(0).max(1), -length / 2)
@@ -61,29 +52,6 @@ def _warp_rotated(
     end = np.where(stays_whole, length / 2, end)
     cut = np.column_stack([centre + axis * (start + end)[:, None] / 2, end - start, width, angle])
     return cut, (end - start > np.maximum(_MIN_LENGTH_LEFT * length, _MIN_SIDE))
-
-
-def _warp_pixels(
-    pixels: np.ndarray, matrix: np.ndarray, size: np.ndarray, fill: int, smooth: bool
-) -> np.ndarray:
-    if smooth and _zoom_of(matrix) < _HALVE_BELOW:
-        frame = bounds_to_polygons([0, 0, *size]).reshape(4, 2)
-        shown = _moved(frame, cv2.invertAffineTransform(matrix))
-        margin = 2 / _zoom_of(matrix)
-        left, top = (shown.min(0) - margin).clip(0).astype(int)
-        right, bottom = (shown.max(0) + margin).clip(0).astype(int)
-        if pixels[top:bottom, left:right].size:
-            pixels = pixels[top:bottom, left:right]
-            matrix = np.column_stack([matrix[:, :2], _moved(np.array([left, top]), matrix)])
-        # Exact halves, which OpenCV averages many times faster than other ratios.
-        while _zoom_of(matrix) < _HALVE_BELOW and min(pixels.shape[:2]) >= 2:
-            height, width = pixels.shape[0] // 2, pixels.shape[1] // 2
-            even = pixels[: 2 * height, : 2 * width]
-            pixels = cv2.resize(even, (width, height), interpolation=cv2.INTER_AREA)
-            matrix = matrix * [2, 2, 1]
-    # OpenCV counts from the first pixel's centre, and boxes from its corner.
-    by_centres = np.column_stack([matrix[:, :2], _moved(np.full(2, 0.5), matrix) - 0.5])
-    return cv2.warpAffine(pixels, by_centres, tuple(size.tolist()), borderValue=(fill,) * 3)
 
 
 class _Objects(NamedTuple):
@@ -255,40 +223,45 @@ class RandomWarp(BaseTransform):
             source = source + random.uniform(-0.5, 0.5, 2) * (extent - size.min() / zoom).clip(0)
         return np.column_stack([linear, target - linear @ source])
 
-    def _warp_part(
-        self, sample: Sample, size: np.ndarray, fill: int
-    ) -> tuple[np.ndarray, _Objects, float]:
-        """The sample's pixels and objects in a frame of `size`, and how far it was zoomed."""
+    def _plan_part(
+        self, sample: Sample, cell: tuple[int, int, int, int], fill: int
+    ) -> tuple[Patch, _Objects, float]:
+        """The sample's way into a cell of the frame, its objects in that cell, and its zoom."""
+        size = np.subtract(cell[2:], cell[:2])
         settings = replace(self.settings, **sample.get("warp", {}))
         objects = _Objects.of(sample)
         if not objects.is_rotated and (objects.boxes.shape[1] != 4 or settings.turn == "any"):
             raise InputError("RandomWarp takes rbox, or hbox unless it may turn by any angle.")
         if settings.whole_from < 1:  # a tile's labels run on past its edges
             extent = np.array(sample["img"].shape[1::-1])
-            objects = objects.warped(_IDENTITY, extent, settings.whole_from)
+            objects = objects.warped(IDENTITY, extent, settings.whole_from)
         matrix = self._matrix(sample, objects.centres, size, settings)
         objects = objects.warped(matrix, size, settings.whole_from)
-        pixels = _warp_pixels(sample["img"], matrix, size, fill, self.smooth)
+        patch = Patch(sample["img"], matrix, cell)
+        if self.smooth:
+            patch = patch.smoothed()
         if self.each_part.transforms:
-            part = dict(objects.as_sample(type(sample["gt_bboxes"])), img=pixels)
-            part = self.each_part(part | dict(zoom=_zoom_of(matrix), source=sample.get("source")))
-            pixels, objects = part["img"], _Objects.of(part)
-        return pixels, objects, _zoom_of(matrix)
+            part = dict(
+                objects.as_sample(type(sample["gt_bboxes"])), img=patch.painted(fill).pixels
+            )
+            part = self.each_part(part | dict(zoom=zoom_of(matrix), source=sample.get("source")))
+            patch, objects = Patch(part["img"], IDENTITY, cell), _Objects.of(part)
+        return patch, objects, zoom_of(matrix)
 
-    def _thinned(self, frame: np.ndarray, objects: _Objects, fill: int) -> _Objects:
-        """Blanks the right of a crowded frame in place, and returns the objects that are left."""
+    def _thinned(self, objects: _Objects, width: int, height: int) -> tuple[_Objects, int]:
+        """The objects that a crowded frame keeps, and the width that it shows of itself."""
         if self.max_objects is None or len(objects.boxes) <= self.max_objects:
-            return objects
+            return objects, width
         objects = objects.rows(np.argsort(objects.centres[:, 0]))
         edge = max(1, int(objects.centres[self.max_objects, 0]))
         while True:
-            shown = objects.warped(_IDENTITY, np.array([edge, len(frame)]), whole_from=1)
+            shown = objects.warped(IDENTITY, np.array([edge, height]), whole_from=1)
             if len(shown.boxes) <= self.max_objects:
-                frame[:, edge:] = fill
-                return shown
+                return shown, edge
             edge -= _MIN_SIDE  # objects beyond the edge still reach across it
 
-    def transform(self, results: Sample) -> Sample:
+    def plan(self, results: Sample) -> tuple[Sample, Frame]:
+        """The warped sample, still with its old `img`, and the frame to paint in its place."""
         width, height = self.settings.size
         samples = [results]
         xs = [0, width]
@@ -299,28 +272,31 @@ class RandomWarp(BaseTransform):
             samples += [results["draw_sample"]() for _ in range(3)]
             xs.insert(1, int(width * random.uniform(0.3, 0.7)))
             ys.insert(1, int(height * random.uniform(0.3, 0.7)))
-        places = [
+        cells = [
             (left, top, right, bottom)
             for top, bottom in pairwise(ys)
             for left, right in pairwise(xs)
         ]
         fill = self.fills[random.randint(len(self.fills))]
-        frame = np.empty((height, width, 3), np.uint8)
-        parts, areas, lengths = [], [], []
-        for sample, (left, top, right, bottom) in zip(samples, places, strict=True):
-            size = np.array([right - left, bottom - top])
-            frame[top:bottom, left:right], objects, zoom = self._warp_part(sample, size, fill)
-            parts.append(objects.shifted(left, top))
+        patches, parts, areas, lengths = [], [], [], []
+        for sample, cell in zip(samples, cells, strict=True):
+            patch, objects, zoom = self._plan_part(sample, cell, fill)
+            patches.append(patch)
+            parts.append(objects.shifted(*cell[:2]))
             if length := unlabelled_length(sample):
-                areas.append(objects.ignored_area(left, top, right, bottom))
+                areas.append(objects.ignored_area(*cell))
                 lengths.append(zoom * length)
-        objects = self._thinned(frame, _Objects.join(parts), fill)
+        objects, shown_width = self._thinned(_Objects.join(parts), width, height)
         is_ignored = objects.is_ignored | (objects.lengths < self.min_length)
         objects = objects._replace(is_ignored=is_ignored)
         warped = results | _Objects.join([objects, *areas]).as_sample(type(results["gt_bboxes"]))
         warped[PER_BOX] = np.array([np.inf] * len(objects.boxes) + lengths, np.float32)
         warped.pop(PER_IMAGE, None)
-        return warped | dict(img=frame, img_shape=(height, width))
+        return warped | dict(img_shape=(height, width)), Frame(patches, fill, shown_width)
+
+    def transform(self, results: Sample) -> Sample:
+        warped, frame = self.plan(results)
+        return warped | dict(img=frame.paint())
 
 
 @TRANSFORMS.register_module()
@@ -330,9 +306,12 @@ class RandomHSV(BaseTransform):
     def __init__(self, gains: Sequence[float] = (0.015, 0.7, 0.4)) -> None:
         self.gains = np.array(gains)
 
-    def transform(self, results: dict[str, Any]) -> dict[str, Any]:
+    def draw_table(self) -> np.ndarray:
+        """(256, 3): the new hue, saturation and value for each old one, in OpenCV's 8 bits."""
         table = np.arange(256)[:, None] * (1 + random.uniform(-1, 1, 3) * self.gains)
         table[:, 0] %= 180
-        table = table.clip(0, 255).astype(np.uint8)[None]
-        hsv = cv2.LUT(cv2.cvtColor(results["img"], cv2.COLOR_BGR2HSV), table)
+        return table.clip(0, 255).astype(np.uint8)
+
+    def transform(self, results: Sample) -> Sample:
+        hsv = cv2.LUT(cv2.cvtColor(results["img"], cv2.COLOR_BGR2HSV), self.draw_table()[None])
         return results | dict(img=cv2.cvtColor(hsv, cv2.COLOR_HSV2BGR))

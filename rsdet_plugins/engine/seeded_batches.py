@@ -9,6 +9,7 @@ import random
 import signal
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from rsdet_plugins.datasets.augmenting import RandomWarp
 from rsdet_plugins.datasets.base import unwrapped
+from rsdet_plugins.engine.device_augmenting import planning_dataset, with_painted_images
 from rsdet_plugins.engine.packing import PackingCollate, unpack
 
 # submitit sends USR2 before a job's time limit. Windows has no such signal.
@@ -49,8 +51,11 @@ def set_epoch(dataset: Dataset, epoch: int) -> None:
 
 
 class _SeededSamples(Dataset):
-    def __init__(self, dataset: Dataset) -> None:
+    """Gives the items of `samples`, which is `dataset` or a copy that shares its transforms."""
+
+    def __init__(self, dataset: Dataset, samples: Dataset) -> None:
         self.dataset = dataset
+        self.samples = samples
         self.epoch = -1
 
     def __getitem__(self, key: _SampleKey) -> Any:
@@ -58,7 +63,7 @@ class _SeededSamples(Dataset):
             self.epoch = key.epoch
             set_epoch(self.dataset, key.epoch)
         seed_host(*key.identity)
-        return self.dataset[key.sample]
+        return self.samples[key.sample]
 
 
 def outlive_stop_signals(worker: int) -> None:
@@ -85,14 +90,20 @@ def _keys(
 
 @contextmanager
 def seeded_batches(
-    loader: DataLoader, epochs: range, skipped_steps: int, *run: int
+    loader: DataLoader,
+    epochs: range,
+    skipped_steps: int,
+    *run: int,
+    augment_on: torch.device | None = None,
 ) -> Iterator[Iterator[Any]]:
     """The batches of `loader` in these `epochs`, less the first epoch's first `skipped_steps`.
 
-    `run` holds the numbers that tell this run from others: its seed and the process's rank.
+    `run` holds the numbers that tell this run from others: its seed and the process's rank. With
+    `augment_on`, the images are painted on that device, if the pipeline allows it.
     """
+    samples = loader.dataset if augment_on is None else planning_dataset(loader)
     seeded = DataLoader(
-        _SeededSamples(loader.dataset),
+        _SeededSamples(loader.dataset, samples),
         batch_sampler=_keys(loader, epochs, skipped_steps, run),
         num_workers=loader.num_workers,
         collate_fn=PackingCollate(loader.collate_fn) if loader.num_workers else loader.collate_fn,
@@ -101,8 +112,11 @@ def seeded_batches(
         worker_init_fn=outlive_stop_signals,
     )
     batches = iter(seeded)
+    unpacked = map(unpack, batches)
+    if augment_on is not None and samples is not loader.dataset:
+        unpacked = map(partial(with_painted_images, device=augment_on), unpacked)
     try:
-        yield map(unpack, batches)
+        yield unpacked
     finally:
         if loader.num_workers:  # Python's own clean-up relies on the signal that they ignore
             batches._shutdown_workers()  # type: ignore[attr-defined]

@@ -104,7 +104,9 @@ class ResumableTrainLoop(runner.EpochBasedTrainLoop):
         if self._batches is None or any(map(_may_change_the_data, self.runner.hooks)):
             self._workers.close()  # each worker has its own copy of the dataset
             epochs = range(self._epoch, self._max_epochs)
-            loading = seeded_batches(self.dataloader, epochs, start, *run)
+            device = next(self.runner.model.parameters()).device
+            augment_on = device if speed_settings(self.runner).augment_on_device else None
+            loading = seeded_batches(self.dataloader, epochs, start, *run, augment_on=augment_on)
             self._batches = self._workers.enter_context(loading)
         for step, batch in zip(range(start, len(self.dataloader)), self._batches, strict=False):
             torch.cuda.manual_seed(seed_host(*run, self._epoch, step + 1))

@@ -16,13 +16,18 @@ class SpeedHook(Hook):
     Args:
         fast_paths: False runs the model's own `train_step` and `test_step`, and changes no module.
         compile: Whether to run torch.compile on the networks.
+        augment_on_device: Whether training images are warped, recoloured and flipped by batch on
+            the model's device, instead of in the loader's workers.
     """
 
     priority = "LOWEST"  # after a user's hooks have edited the model
 
-    def __init__(self, fast_paths: bool = True, compile: bool = False) -> None:
+    def __init__(
+        self, fast_paths: bool = True, compile: bool = False, augment_on_device: bool = False
+    ) -> None:
         self.fast_paths = fast_paths
         self.compile = compile
+        self.augment_on_device = augment_on_device
 
     def before_train(self, runner: Runner) -> None:
         if self.fast_paths and (changed := use_fast_forms(bare_model(runner))):
