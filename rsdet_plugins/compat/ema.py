@@ -1,10 +1,12 @@
-"""MMDetection's warming average of the weights, in a few kernels instead of one per tensor."""
+"""The moving average of the weights, updated and swapped in a few kernels, not one per tensor."""
 
 import math
 
 import torch
 from mmdet.models.layers import ema
 from mmdet.registry import MODELS
+from mmengine import hooks
+from mmrotate.registry import HOOKS
 from torch import nn
 
 
@@ -25,3 +27,22 @@ class ExpMomentumEMA(ema.ExpMomentumEMA):
         share = (1 - self.momentum) * math.exp(-(1 + steps) / self.gamma) + self.momentum
         torch._foreach_lerp_(ours, theirs, share)
         self.steps += 1
+
+
+@HOOKS.register_module()
+class EMAHook(hooks.EMAHook):
+    """MMEngine's hook, which swaps tensor by tensor before and after each validation."""
+
+    @torch.no_grad()
+    def _swap_ema_parameters(self) -> None:
+        averaged, trained = (
+            [*model.parameters(), *(model.buffers() if self.ema_model.update_buffers else ())]
+            for model in (self.ema_model.module, self.src_model)
+        )
+        pairs = list(zip(averaged, trained, strict=False))
+        for dtype in {tensor.dtype for tensor in averaged}:  # one kernel takes one type
+            first = [a.data for a, _ in pairs if a.dtype == dtype]
+            second = [b.data for a, b in pairs if a.dtype == dtype]
+            spare = torch._foreach_mul(first, 1)  # there is no such form of `clone`
+            torch._foreach_copy_(first, second)
+            torch._foreach_copy_(second, spare)

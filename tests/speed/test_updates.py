@@ -1,9 +1,12 @@
 """The optimizer's step on joined groups, and its skipping of a bad update without the host."""
 
 import copy
+from types import SimpleNamespace
 
 import pytest
 import torch
+from mmengine.hooks import EMAHook
+from mmengine.registry import HOOKS
 from torch import nn
 
 from rsdet_plugins.engine.optim import groups
@@ -64,3 +67,24 @@ def test_muons_step_is_the_orthogonalised_nesterov_momentum():
         direction = orthogonalise((0.9 * velocity + 0.1 * weight.grad)[None])[0]
         expected = 0.95 * expected - 0.1 * 0.2 * 32**0.5 * direction
     torch.testing.assert_close(weight.detach(), expected, atol=5e-3, rtol=0)
+
+
+@pytest.mark.parametrize("update_buffers", [False, True])
+def test_averaged_weights_are_swapped_in_place_as_by_the_stock_hook(device, update_buffers):
+    def swapped(hook):
+        torch.manual_seed(0)
+        model = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4))
+        model.register_buffer("mask", torch.ones(2, dtype=torch.bool))
+        model.to(device, memory_format=torch.channels_last)
+        hook.before_run(SimpleNamespace(model=model))
+        for tensor in model.state_dict().values():
+            tensor.copy_(torch.randint(-3, 1, tensor.shape))
+        places = [tensor.data_ptr() for tensor in model.state_dict().values()]
+        hook.before_val_epoch(None)
+        assert places == [tensor.data_ptr() for tensor in model.state_dict().values()]
+        return model.state_dict(), hook.ema_model.state_dict()
+
+    ours = HOOKS.build(dict(type="EMAHook", update_buffers=update_buffers))
+    assert type(ours) is not EMAHook
+    expected = swapped(EMAHook(update_buffers=update_buffers))
+    torch.testing.assert_close(swapped(ours), expected, rtol=0, atol=0, check_stride=True)
