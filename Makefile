@@ -7,7 +7,7 @@ HRSC ?= data/hrsc2016
 DOTA ?= data/dota
 DATA ?= data
 
-.PHONY: install demo test test-slow format bench bench-gpu bench-ops bench-scenes bench-training leaderboard
+.PHONY: install demo test test-slow format bench bench-gpu bench-gpu-all bench-ops bench-scenes bench-training leaderboard
 
 install: $(READY)
 
@@ -63,6 +63,11 @@ bench: $(PEERS)/.ready .peers/mmcv/.ready
 bench-gpu: $(PEERS)/.ready
 	$(PYTEST) -q -k "cuda or test_kernels" tests/speed tests/ops
 	$(PEERS)/bin/python benchmarks/gpu/run.py $(HRSC) $(DOTA) $(ARGS)
+
+# The training goes ahead even if a timing has failed, since the two answer different questions.
+bench-gpu-all: $(PEERS)/.ready
+	$(MAKE) bench-gpu ARGS="--compile $(ARGS)"; timing=$$?; \
+		$(BIN)/python benchmarks/gpu/trained_scores.py $(HRSC) && exit $$timing
 
 bench-scenes: $(PEERS)/.ready
 	$(BIN)/python benchmarks/scene_accuracy.py $(HRSC)

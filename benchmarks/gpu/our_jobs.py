@@ -71,6 +71,9 @@ def train(name: str, variant: str = "default") -> None:
         cfg.default_hooks.checkpoint.save_best = None
     cfg.default_hooks.checkpoint.interval = 1000
     cfg.default_hooks.speed.compile = variant == "compile"
+    if variant in ("one_worker", "augment_on_device"):
+        cfg.train_dataloader.num_workers = 1
+        cfg.default_hooks.speed.augment_on_device = variant == "augment_on_device"
     time_runner(build_runner(cfg), compiles=variant == "compile")
 
 
@@ -108,7 +111,9 @@ def whole_run(name: str) -> None:
 
         def before_train_epoch(self, runner: Any) -> None:
             if self.clock is None:
-                self.clock = Clock(warm_up=2, steps=3)
+                # An epoch's short last batch has a shape of its own, so its graph is recorded in
+                # the third epoch. That happens once in a run, and belongs to the warm-up.
+                self.clock = Clock(warm_up=4, steps=4)
             else:
                 self.clock.row["steps_ms"] = 1000 * self.in_steps / self.clock.steps
                 self.clock.tick()

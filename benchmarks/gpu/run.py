@@ -63,6 +63,12 @@ ROWS = [
     Row("RSDB-Net, one 1024 px image", "ours predict rsdb-net 1024", "stock predict rsdb-net 1024"),
     Row("RSDB-Net, one 512 px image", "ours predict rsdb-net_512 512", has_variants=False),
     Row(f"`{MSRS}` step, 8 x 640 px", f"ours train {MSRS}"),
+    Row("The same with one loader worker", f"ours train {MSRS} one_worker", has_variants=False),
+    Row(
+        "The same with one worker, augmenting on the GPU",
+        f"ours train {MSRS} augment_on_device",
+        has_variants=False,
+    ),
     Row(
         f"`{FAST}` step, 8 x 448 px; YOLO26s-obb",
         f"ours train {FAST}",
