@@ -75,6 +75,11 @@ def _planning_copy(dataset: Any) -> Any:
     return planning
 
 
+def report_staying_in_workers(reason: str) -> None:
+    """Tells a user who asked for augmentation on the device. `reason` follows "because"."""
+    logger.info(f"Augmentation stays in the loader's workers, because {reason}.")
+
+
 def planning_dataset(loader: DataLoader) -> Dataset:
     """The loader's dataset with plans for images; or as it is, and then the log says why."""
     try:
@@ -82,7 +87,7 @@ def planning_dataset(loader: DataLoader) -> Dataset:
             raise _NeedsPixelsError("the loader has a collate_fn of its own")
         return _planning_copy(loader.dataset)
     except _NeedsPixelsError as reason:
-        logger.info(f"Augmentation stays in the loader's workers, because {reason}.")
+        report_staying_in_workers(str(reason))
         return loader.dataset
 
 

@@ -11,7 +11,9 @@ from mmengine.registry import LOOPS
 from mmengine.runner import IterBasedTrainLoop
 from torch.utils.data import DataLoader
 
+from rsdet_plugins.engine.device_augmenting import report_staying_in_workers
 from rsdet_plugins.engine.hooks.checkpoints import SafeCheckpointHook
+from rsdet_plugins.engine.hooks.speed import speed_settings
 from rsdet_plugins.engine.seeded_batches import outlive_stop_signals
 from rsdet_plugins.engine.train_loop import on_stop_signal
 from rsdet_plugins.errors import StoppedBySignal
@@ -83,6 +85,8 @@ class ResumableIterLoop(IterBasedTrainLoop):
         self._signal = 0
 
     def run(self) -> Any:
+        if speed_settings(self.runner).augment_on_device:
+            report_staying_in_workers("the run counts steps, not epochs")
         try:
             with on_stop_signal(lambda number: setattr(self, "_signal", number)):
                 return super().run()

@@ -213,6 +213,14 @@ def test_a_loop_by_steps_resumes_without_sleeping_or_loading(tmp_path, monkeypat
     assert (resumed.train_dataloader.dataset.loaded, len(sleeps)) == (9, 7)
 
 
+def test_a_loop_by_steps_says_that_it_does_not_augment_on_the_device(tmp_path, caplog):
+    hooks = [dict(type="SpeedHook", fast_paths=False, augment_on_device=True)]
+    runner = toy_runner(tmp_path, train_cfg=dict(by_epoch=False, max_iters=1), custom_hooks=hooks)
+    with caplog.at_level("INFO", "rsdet"):
+        runner.train()
+    assert "workers, because the run counts steps" in caplog.text
+
+
 @pytest.mark.parametrize("workers", [0, 1])
 def test_a_loop_by_steps_saves_on_a_signal(tmp_path, workers):
     runner = toy_runner(
