@@ -3,6 +3,7 @@
 import argparse
 import time
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
@@ -38,7 +39,7 @@ def main() -> None:
     print("| Config | Augmenting in the worker, ms | On the device, ms |\n|---|--:|--:|")
     for name in CONFIGS:
         cfg = load_config(name, {"train_dataloader.num_workers": 0}, str(args.hrsc))
-        loader = Runner.build_dataloader(cfg.train_dataloader, seed=0)
+        loader: Any = Runner.build_dataloader(cfg.train_dataloader, seed=0)
         loader.dataset.keep_in_memory()
         times = (milliseconds(loader, data) for data in (loader.dataset, planning_dataset(loader)))
         print(f"| `{name}` |", *(f"{value:.1f} |" for value in times))

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from rsdet_plugins.inference.detector import Detector
 
 __all__ = ["Detector", "InputError", "TestScores", "TrainedRun", "test", "train"]
-__version__ = "0.4.0"
+__version__ = "0.4.1"
 
 attach_to_openmmlab()
 
